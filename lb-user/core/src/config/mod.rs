@@ -1,0 +1,5 @@
+//! The configuration file, from text to checked values.
+
+mod model;
+
+pub use model::*;

@@ -1,0 +1,208 @@
+//! A configuration that has passed every check that needs no network.
+
+use std::{
+    fmt,
+    net::{IpAddr, SocketAddr},
+    ops::{Deref, RangeInclusive},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub interfaces: Vec<At<String>>,
+    pub xdp: XdpMode,
+    pub seed: Seed,
+    pub max_flows: u32,
+    /// Sorted by name.
+    pub services: Vec<Arc<ServiceConfig>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ServiceConfig {
+    pub name: String,
+    pub listens: Vec<At<Listen>>,
+    pub forward: Forward,
+    /// In file order.
+    pub backends: Vec<At<BackendConfig>>,
+    pub table_size: u32,
+    /// Empty for `"none"`.
+    pub checks: Arc<[Check]>,
+    /// A single address is a prefix of full length.
+    pub sources: Vec<IpNet>,
+    pub track: Track,
+    pub idle_timeout: IdleTimeout,
+    pub drain_timeout: Duration,
+    pub down_grace: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct BackendConfig {
+    /// The backend's identity: its `name`, or its address in canonical form.
+    pub name: String,
+    pub address: IpAddr,
+    pub weight: u16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Listen {
+    pub address: IpAddr,
+    pub protocol: Protocol,
+    pub first_port: u16,
+    pub last_port: u16,
+}
+
+impl Listen {
+    /// What `*` stands for.
+    pub const ALL_PORTS: RangeInclusive<u16> = 1..=u16::MAX;
+
+    pub fn ports(&self) -> RangeInclusive<u16> {
+        self.first_port..=self.last_port
+    }
+}
+
+impl fmt::Display for Listen {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let first = SocketAddr::new(self.address, self.first_port);
+        match self.address {
+            IpAddr::V4(address) if self.ports() == Self::ALL_PORTS => write!(f, "{address}:*"),
+            IpAddr::V6(address) if self.ports() == Self::ALL_PORTS => write!(f, "[{address}]:*"),
+            _ if self.first_port == self.last_port => write!(f, "{first}"),
+            _ => write!(f, "{first}-{}", self.last_port),
+        }?;
+        match self.protocol {
+            Protocol::Tcp => Ok(()),
+            Protocol::Udp => f.write_str("/udp"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    Tcp,
+    Udp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Forward {
+    L2,
+    Ipip,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum XdpMode {
+    Auto,
+    Native,
+    Generic,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Track {
+    OnChange,
+    Always,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IdleTimeout {
+    pub tcp: Duration,
+    /// Zero treats each datagram alone.
+    pub udp: Duration,
+}
+
+impl IdleTimeout {
+    pub fn of(&self, protocol: Protocol) -> Duration {
+        match protocol {
+            Protocol::Tcp => self.tcp,
+            Protocol::Udp => self.udp,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Check {
+    pub kind: CheckKind,
+    pub interval: Duration,
+    pub timeout: Duration,
+    pub rise: u32,
+    pub fall: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CheckKind {
+    Tcp { port: u16 },
+    Udp { port: u16 },
+    Ping,
+    Http(HttpCheck),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct HttpCheck {
+    pub port: u16,
+    /// Valid as a request target.
+    pub path: String,
+    /// Valid as a header value. By default, the service's first TCP address and port.
+    pub host: String,
+    pub status: Vec<RangeInclusive<u16>>,
+    pub contains: Option<String>,
+}
+
+/// What all hashing is keyed by. Never printed.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seed(pub u64);
+
+impl Seed {
+    pub const DEFAULT: Self = Self(u64::from_be_bytes(*b"turnout1"));
+
+    pub fn from_secret(secret: &[u8]) -> Self {
+        Self(xxh3_64(secret))
+    }
+}
+
+impl fmt::Debug for Seed {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Seed(..)")
+    }
+}
+
+/// A value and where it was written, for errors that only the running host can reveal.
+#[derive(Clone, Debug)]
+pub struct At<T> {
+    pub value: T,
+    pub location: Location,
+}
+
+/// Moving a value to another line does not change it.
+impl<T: PartialEq> PartialEq for At<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.value == other.value
+    }
+}
+
+impl<T> Deref for At<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Location {
+    pub file: Arc<Path>,
+    pub line: u32,
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.file.display(), self.line)
+    }
+}

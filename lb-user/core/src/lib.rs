@@ -1,0 +1,4 @@
+//! Turnout's decisions. Nothing here does I/O or reads a clock: files, verdicts and the time
+//! come in as arguments.
+
+pub mod config;
