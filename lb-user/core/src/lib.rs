@@ -2,3 +2,4 @@
 //! come in as arguments.
 
 pub mod config;
+pub mod health;
