@@ -1,1 +1,4 @@
+#[allow(dead_code)]
+mod config_file;
+
 fn main() {}

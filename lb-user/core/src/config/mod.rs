@@ -1,5 +1,29 @@
 //! The configuration file, from text to checked values.
 
+mod address;
+mod backend;
+mod catalog;
+mod check;
+mod document;
+mod duration;
+mod error;
+mod files;
+mod http_check;
+pub mod limits;
+mod listen;
 mod model;
+mod seed;
+mod service;
+mod table;
+mod table_size;
+mod top_level;
+mod value;
+mod vocabulary;
 
+pub use duration::{DurationError, parse_duration};
+pub use error::ConfigError;
+pub use files::Files;
 pub use model::*;
+pub use top_level::{load, parse};
+
+type Result<T, E = ConfigError> = std::result::Result<T, E>;

@@ -1,0 +1,149 @@
+//! A service's `check`.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    At, Check, CheckKind, ConfigError, Listen, Protocol, Result, http_check, limits, table::Table,
+    value::Value, vocabulary,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Type {
+    Tcp,
+    Udp,
+    Ping,
+    Http,
+    None,
+}
+
+const TYPES: &[(&str, Type)] = &[
+    ("tcp", Type::Tcp),
+    ("udp", Type::Udp),
+    ("ping", Type::Ping),
+    ("http", Type::Http),
+    ("none", Type::None),
+];
+const UNSUPPORTED_TYPES: &[&str] = &["https", "grpc", "dns", "redis", "command"];
+
+fn with_default_timing(kind: CheckKind) -> Check {
+    let second = Duration::from_secs(1);
+    Check { kind, interval: second, timeout: second, rise: 2, fall: 3 }
+}
+
+/// The checks of a service that names none. `listens` is not empty.
+pub(super) fn defaults(listens: &[At<Listen>]) -> Result<Arc<[Check]>> {
+    let listen = first_listen(listens, Protocol::Tcp).unwrap_or(&listens[0]);
+    let port = listen.first_port;
+    let (name, kinds) = match listen.protocol {
+        Protocol::Tcp => ("tcp", vec![CheckKind::Tcp { port }]),
+        // Silence passes a UDP check, so only ping notices a host that is gone.
+        Protocol::Udp => ("udp", vec![CheckKind::Udp { port }, CheckKind::Ping]),
+    };
+    if listen.ports() == Listen::ALL_PORTS {
+        let message = format!(
+            "listen \"{}\" gives the default {name} check no port to try; add \
+             check = {{ type = \"{name}\", port = PORT }}, or check = \"ping\"",
+            listen.value
+        );
+        return Err(ConfigError::at(&listen.location, message));
+    }
+    Ok(kinds.into_iter().map(with_default_timing).collect())
+}
+
+pub(super) fn read_all(list: Value, listens: &[At<Listen>]) -> Result<Arc<[Check]>> {
+    let items = list.nonempty_items("write \"none\" for no checks")?;
+    let (count, limit) = (items.len(), limits::CHECKS_PER_SERVICE);
+    if count > limit {
+        return Err(list.error(format!("is over the limit of {limit} in a service; remove some")));
+    }
+    let mut checks = Vec::new();
+    for item in items {
+        match read(item, listens)? {
+            Some(check) if checks.contains(&check) => {
+                return Err(item.error("is listed twice; remove one"));
+            }
+            Some(check) => checks.push(check),
+            None if count > 1 => {
+                return Err(item.error("contradicts the others; remove it or them"));
+            }
+            None => {}
+        }
+    }
+    Ok(checks.into())
+}
+
+/// Nothing, for `"none"`.
+fn read(value: Value, listens: &[At<Listen>]) -> Result<Option<Check>> {
+    // A bare type name is a table with no other key.
+    let no_keys = Default::default();
+    let (table, type_name) = match value.as_table() {
+        Some(table) => {
+            // An unsupported type explains its own keys best, so it is refused first.
+            table.get("type").map(read_type).transpose()?;
+            table.allow_only(&vocabulary::CHECK)?;
+            (table, table.require("type", "the check", "\"tcp\"")?.labelled("check"))
+        }
+        None => (value.stand_in_table(&no_keys), value),
+    };
+    let check_type = read_type(type_name)?;
+    refuse_foreign_keys(table, check_type)?;
+
+    let port = |protocol| match table.get("port") {
+        Some(port) => port.integer(1..=u16::MAX),
+        None => default_port(type_name, listens, protocol),
+    };
+    let default = with_default_timing(match check_type {
+        Type::Tcp => CheckKind::Tcp { port: port(Protocol::Tcp)? },
+        Type::Udp => CheckKind::Udp { port: port(Protocol::Udp)? },
+        Type::Ping => CheckKind::Ping,
+        Type::Http => {
+            let listen = first_listen(listens, Protocol::Tcp).unwrap_or(&listens[0]);
+            CheckKind::Http(http_check::read(table, port(Protocol::Tcp)?, listen)?)
+        }
+        Type::None => return Ok(None),
+    });
+    let time = |value: Value| value.duration(limits::CHECK_TIME);
+    let count = |value: Value| value.integer(1..=limits::RISE_AND_FALL);
+    Ok(Some(Check {
+        interval: table.get_or("interval", default.interval, time)?,
+        timeout: table.get_or("timeout", default.timeout, time)?,
+        rise: table.get_or("rise", default.rise, count)?,
+        fall: table.get_or("fall", default.fall, count)?,
+        kind: default.kind,
+    }))
+}
+
+fn read_type(name: Value) -> Result<Type> {
+    name.labelled("check").keyword(TYPES, UNSUPPORTED_TYPES)
+}
+
+fn refuse_foreign_keys(table: Table, check_type: Type) -> Result<()> {
+    let applies = |key: &str| match key {
+        "type" => true,
+        "path" | "host" | "status" | "contains" => check_type == Type::Http,
+        "port" => !matches!(check_type, Type::Ping | Type::None),
+        _ => check_type != Type::None,
+    };
+    let mut foreign = vocabulary::CHECK.known.iter().filter(|key| !applies(key));
+    match foreign.find_map(|key| table.get(key)) {
+        Some(value) => {
+            Err(value.error("does not apply to this type of check; remove it, or change the type"))
+        }
+        None => Ok(()),
+    }
+}
+
+fn first_listen(listens: &[At<Listen>], protocol: Protocol) -> Option<&At<Listen>> {
+    listens.iter().find(|listen| listen.protocol == protocol)
+}
+
+fn default_port(type_name: Value, listens: &[At<Listen>], protocol: Protocol) -> Result<u16> {
+    let cause = match first_listen(listens, protocol) {
+        Some(listen) if listen.ports() != Listen::ALL_PORTS => return Ok(listen.first_port),
+        Some(listen) => format!("listen \"{}\" names none", listen.value),
+        None => "the service does not listen on its protocol".to_owned(),
+    };
+    let name = type_name.as_str().unwrap_or_default().trim();
+    Err(type_name
+        .error(format!("needs a port, as {cause}; write {{ type = {name:?}, port = PORT }}")))
+}

@@ -1,0 +1,40 @@
+use std::{
+    fmt::{self, Write},
+    path::Path,
+};
+
+use super::Location;
+
+/// Displays on one line, as `FILE:LINE: what is wrong; the remedy`.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct ConfigError {
+    place: String,
+    message: String,
+}
+
+impl ConfigError {
+    pub fn at(location: &Location, message: impl fmt::Display) -> Self {
+        Self { place: location.to_string(), message: message.to_string() }
+    }
+
+    pub(super) fn in_file(path: &Path, message: impl fmt::Display) -> Self {
+        Self { place: path.display().to_string(), message: message.to_string() }
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        // Paths and quoted lines may hold line breaks or terminal escapes.
+        format!("{}: {}", self.place, self.message).chars().try_for_each(|c| {
+            if c.is_control() { write!(f, "{}", c.escape_default()) } else { f.write_char(c) }
+        })
+    }
+}
+
+/// As much of a value as a message can bear.
+pub(super) fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(80) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}

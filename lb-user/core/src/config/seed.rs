@@ -1,0 +1,24 @@
+//! `hash_seed_file`. No message may quote its content.
+
+use std::path::Path;
+
+use super::{Files, Result, Seed, files::unreadable, limits, value::Value};
+
+const REMEDY: &str = "fill it with `head -c 32 /dev/urandom | base64`";
+
+pub(super) fn read(named_by: Value, path: &Path, files: &dyn Files) -> Result<Seed> {
+    let limit = limits::SEED_BYTES;
+    let bytes = files.read(path, limit + 1).map_err(|error| unreadable(named_by, path, &error))?;
+    if bytes.len() > limit {
+        return Err(named_by.error(format!("is over the limit of {} KiB; {REMEDY}", limit >> 10)));
+    }
+    // Balancers must agree on a seed even if an editor saved one's copy differently.
+    let secret = match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => text.trim().replace("\r\n", "\n").into_bytes(),
+        (_, _, true) => bytes.trim_ascii().to_vec(),
+    };
+    if secret.is_empty() {
+        return Err(named_by.error(format!("is an empty file; {REMEDY}")));
+    }
+    Ok(Seed::from_secret(&secret))
+}

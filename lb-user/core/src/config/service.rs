@@ -1,0 +1,106 @@
+//! One `[service.NAME]` table.
+
+use std::time::Duration;
+
+use ipnet::IpNet;
+use rustc_hash::FxHashSet;
+
+use super::{
+    Forward, IdleTimeout, Result, ServiceConfig, Track, address, backend, check, limits, listen,
+    table::Table,
+    table_size,
+    value::Value,
+    vocabulary::{self, NOT_SUPPORTED},
+};
+
+const DEFAULT_IDLE_TIMEOUT: IdleTimeout =
+    IdleTimeout { tcp: Duration::from_mins(15), udp: Duration::from_secs(30) };
+const DEFAULT_DRAIN_TIMEOUT: Duration = Duration::from_hours(1);
+const DEFAULT_DOWN_GRACE: Duration = Duration::from_secs(10);
+
+pub(super) fn read(name: &str, table: Table) -> Result<ServiceConfig> {
+    refuse_dotted_name(name, table)?;
+    table.allow_only(&vocabulary::SERVICE)?;
+    let owner = format!("service {name:?}");
+
+    let listens = table
+        .require("listen", &owner, "\"ADDRESS:PORT\"")?
+        .nonempty_items("list at least one address and port")?
+        .map(|item| listen::read(item).map(|listen| item.locate(listen)))
+        .collect::<Result<Vec<_>>>()?;
+    let forward = read_forward(table.require("forward", &owner, "\"l2\" or \"ipip\"")?)?;
+    let backends = backend::read_all(table.require("backends", &owner, "[\"ADDRESS\", ...]")?)?;
+    let weighted = backends.iter().filter(|backend| backend.weight > 0).count();
+    let grace = |value: Value| value.duration(Duration::ZERO..=limits::GRACE);
+
+    Ok(ServiceConfig {
+        name: name.to_owned(),
+        table_size: table
+            .get_or("table_size", table_size::DEFAULT, |size| table_size::read(size, weighted))?,
+        sources: table.get_or("source", Vec::new(), read_sources)?,
+        track: table.get_or("track", Track::OnChange, |track| {
+            track.keyword(&[("on-change", Track::OnChange), ("always", Track::Always)], &[])
+        })?,
+        idle_timeout: table.get_or("idle_timeout", DEFAULT_IDLE_TIMEOUT, read_idle_timeout)?,
+        drain_timeout: table.get_or("drain_timeout", DEFAULT_DRAIN_TIMEOUT, grace)?,
+        down_grace: table.get_or("down_grace", DEFAULT_DOWN_GRACE, grace)?,
+        checks: match table.get("check") {
+            Some(list) => check::read_all(list, &listens)?,
+            None => check::defaults(&listens)?,
+        },
+        listens,
+        forward,
+        backends,
+    })
+}
+
+/// TOML reads `[service.example.com]` as a table `com` in the service `example`.
+fn refuse_dotted_name(name: &str, table: Table) -> Result<()> {
+    match table.named_entries("service").as_slice() {
+        [(key, value)] if value.as_table().is_some() && !vocabulary::SERVICE.has(key) => Err(value
+            .error(format!(
+                "has a dot in its name; quote the name, like [service.\"{name}.{key}\"]"
+            ))),
+        _ => Ok(()),
+    }
+}
+
+fn read_forward(value: Value) -> Result<Forward> {
+    if value.is_keyword("nat") {
+        return Err(value.error(format!(
+            "could mean \"full-nat\" (backends need nothing, and see the balancer's address) or \
+             \"dnat\" (they see the client's, and route back through the balancer), and both are \
+             {NOT_SUPPORTED}; write \"l2\" or \"ipip\""
+        )));
+    }
+    let modes = [("l2", Forward::L2), ("ipip", Forward::Ipip)];
+    value.keyword(&modes, &["gue", "gre", "full-nat", "dnat"])
+}
+
+fn read_sources(list: Value) -> Result<Vec<IpNet>> {
+    let mut seen = FxHashSet::default();
+    let read = |item| match address::source(item)? {
+        source if seen.insert(source) => Ok(source),
+        _ => Err(item.error("is listed twice; remove one")),
+    };
+    list.items().map(read).collect()
+}
+
+fn read_idle_timeout(value: Value) -> Result<IdleTimeout> {
+    let udp = |value: Value| value.duration(Duration::ZERO..=limits::IDLE_TIMEOUT);
+    let tcp = |value: Value| match udp(value)? {
+        Duration::ZERO => Err(value.error(
+            "would forget TCP connections at once; write a longer time, or \
+             idle_timeout = { udp = \"0s\" } for UDP alone",
+        )),
+        timeout => Ok(timeout),
+    };
+    let Some(table) = value.as_table() else {
+        return tcp(value).map(|both| IdleTimeout { tcp: both, udp: both });
+    };
+    table.allow_only(&vocabulary::IDLE_TIMEOUT)?;
+    Ok(IdleTimeout {
+        tcp: table.get_or("tcp", DEFAULT_IDLE_TIMEOUT.tcp, tcp)?,
+        udp: table.get_or("udp", DEFAULT_IDLE_TIMEOUT.udp, udp)?,
+    })
+}

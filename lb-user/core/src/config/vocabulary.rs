@@ -1,0 +1,112 @@
+//! The keys of each table, and what to say about any other.
+
+pub(super) const NOT_SUPPORTED: &str = "not supported by this version";
+
+#[derive(PartialEq)]
+pub(super) struct Keys {
+    place: &'static str,
+    pub known: &'static [&'static str],
+    unsupported: &'static [&'static str],
+}
+
+pub(super) const TOP_LEVEL: Keys = Keys {
+    place: "at the top level",
+    known: &["interface", "xdp", "include", "hash_seed_file", "max_flows", "service"],
+    unsupported: &["claim", "http", "notify", "announce", "sync", "cluster"],
+};
+
+pub(super) const INCLUDED_FILE: Keys =
+    Keys { place: "in an included file", known: &["service"], unsupported: TOP_LEVEL.unsupported };
+
+pub(super) const SERVICE: Keys = Keys {
+    place: "in a service",
+    known: &[
+        "listen",
+        "forward",
+        "backends",
+        "table_size",
+        "check",
+        "source",
+        "track",
+        "idle_timeout",
+        "drain_timeout",
+        "down_grace",
+    ],
+    unsupported: &[
+        "sentinel",
+        "scheduler",
+        "hash",
+        "quic_lb",
+        "sticky",
+        "min_up",
+        "when_down",
+        "slow_start",
+    ],
+};
+
+pub(super) const BACKEND: Keys = Keys {
+    place: "in a backend",
+    known: &["address", "name", "weight"],
+    unsupported: &["backup", "id", "slots"],
+};
+
+pub(super) const IDLE_TIMEOUT: Keys =
+    Keys { place: "in idle_timeout", known: &["tcp", "udp"], unsupported: &[] };
+
+pub(super) const CHECK: Keys = Keys {
+    place: "in a check",
+    known: &[
+        "type", "port", "interval", "timeout", "rise", "fall", "path", "host", "status", "contains",
+    ],
+    unsupported: &["query", "role", "min_replicas", "max_lag", "command"],
+};
+
+impl Keys {
+    pub fn has(&self, key: &str) -> bool {
+        self.known.contains(&key) || self.unsupported.contains(&key)
+    }
+
+    /// Why a key that is not known here is refused, and the remedy.
+    pub fn refusal(&self, key: &str) -> String {
+        let place = self.place;
+        // TOML puts a key in whichever table was opened last, which is easy to overlook.
+        if [self, &TOP_LEVEL, &SERVICE].iter().any(|keys| keys.unsupported.contains(&key)) {
+            format!("is {NOT_SUPPORTED}; remove it")
+        } else if TOP_LEVEL.known.contains(&key) && *self == INCLUDED_FILE {
+            format!("cannot be {place}, which holds only services; move it to the main file")
+        } else if TOP_LEVEL.known.contains(&key) {
+            format!(
+                "cannot be {place}; move it up, above the first [service] table of the main file"
+            )
+        } else if SERVICE.known.contains(&key) {
+            format!("cannot be {place}; move it directly below its [service.NAME] line")
+        } else if let Some(known) = nearest(key, self.known) {
+            format!("is unknown {place}; did you mean {known:?}?")
+        } else if let Some(unsupported) = nearest(key, self.unsupported) {
+            format!("is unknown {place}, and {unsupported:?} is {NOT_SUPPORTED}; remove it")
+        } else {
+            format!("is unknown {place}; write {}", alternatives(self.known))
+        }
+    }
+}
+
+/// The word that `typed` is most likely a slip for.
+pub(super) fn nearest<'a>(typed: &str, words: &[&'a str]) -> Option<&'a str> {
+    let typed = typed.trim().chars().take(64).collect::<String>().to_lowercase();
+    let likeness = |word: &str| {
+        let by_edits = strsim::normalized_damerau_levenshtein(&typed, word);
+        let is_part = typed.len() >= 4 && (word.contains(&typed) || typed.starts_with(word));
+        if is_part { by_edits.max(0.6) } else { by_edits }
+    };
+    let scored = words.iter().map(|&word| (likeness(word), word));
+    scored.filter(|&(score, _)| score >= 0.6).max_by(|a, b| a.0.total_cmp(&b.0)).map(|best| best.1)
+}
+
+/// `"a", "b" or "c"`.
+pub(super) fn alternatives(words: &[&str]) -> String {
+    let quoted: Vec<_> = words.iter().map(|word| format!("{word:?}")).collect();
+    match quoted.as_slice() {
+        [others @ .., last] if !others.is_empty() => format!("{} or {last}", others.join(", ")),
+        _ => quoted.concat(),
+    }
+}
