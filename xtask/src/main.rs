@@ -1,1 +1,41 @@
-fn main() {}
+//! `cargo xtask`: one command for each chore, with all the set-up that it needs.
+
+mod lint;
+mod test;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// Turnout's chores. Each installs what it needs.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Chore {
+    /// Build target/release/turnout
+    Build,
+    /// Check formatting, and run clippy on all code, the BPF programs included
+    Lint,
+    /// Run every test, those in network namespaces as root
+    Test(test::Args),
+}
+
+impl Chore {
+    fn run(self) -> Result<()> {
+        match self {
+            Self::Build => xtask::cargo::build_turnout().map(|path| println!("{}", path.display())),
+            Self::Lint => lint::run(),
+            Self::Test(args) => test::run(&args),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    match Chore::parse().run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Small networks of namespaces, for the demo, the root tests and the benchmark.
+//!
+//! Namespaces have no names: file descriptors hold them, and every process in them dies with
+//! this one. However it ends, the host is as it was, and any number of labs can run at once.
+
+mod address;
+mod http;
+mod namespaces;
+mod node;
+mod process;
+mod topology;
+mod turnout;
+mod udp;
+mod wait;
+
+use std::env;
+
+pub use nix::sys::signal::Signal;
+
+pub use self::{
+    address::{Addresses, Family, SECOND_SERVICE, SERVICE, Subnet},
+    http::{Spread, WEB_ROOT},
+    node::Node,
+    process::{Output, Process},
+    topology::{INTERFACE, Lab, LabBuilder, MinimalLab, SECOND_INTERFACE},
+    turnout::Turnout,
+    udp::UdpServer,
+    wait::{wait_until, wait_until_within},
+};
+
+/// Names the `turnout` binary that nodes run. By default, the release build beside this program.
+pub const BINARY_VARIABLE: &str = "TURNOUT_BIN";
+
+/// When set, the lab prints each command and log. The test harness shows that only on failure.
+pub const TRACE_VARIABLE: &str = "LAB_TRACE";
+
+fn is_tracing() -> bool {
+    env::var_os(TRACE_VARIABLE).is_some()
+}

@@ -1,0 +1,7 @@
+//! What Turnout's chores and root tests share: set-up, building and the namespace lab.
+
+pub mod cargo;
+pub mod host;
+pub mod lab;
+pub mod root;
+pub mod setup;

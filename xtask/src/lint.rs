@@ -1,0 +1,24 @@
+//! `cargo xtask lint`
+
+#[allow(dead_code, reason = "shared with the build script, which uses the rest")]
+#[path = "../../lb-ebpf/compile.rs"]
+mod compile;
+
+use anyhow::Result;
+use xtask::{cargo, host, setup};
+
+const DENY_WARNINGS: [&str; 3] = ["--", "--deny", "warnings"];
+
+pub fn run() -> Result<()> {
+    setup::linters()?;
+    host::run(&mut cargo::command(&["fmt", "--all", "--check"]))?;
+
+    setup::bpf_toolchain()?;
+    host::run(&mut cargo::command(&["check", "--workspace"]))?;
+    host::run(cargo::command(&["clippy", "--workspace", "--all-targets"]).args(DENY_WARNINGS))?;
+    // `--all-targets` leaves out a target with `test = false`.
+    host::run(cargo::command(&["clippy", "--workspace", "--test", "lab"]).args(DENY_WARNINGS))?;
+
+    let mut bpf = compile::cargo("clippy", &cargo::target_dir()?.join("bpf-lint"));
+    host::run(bpf.current_dir(cargo::workspace()).args(DENY_WARNINGS))
+}

@@ -1,0 +1,38 @@
+//! `cargo xtask test`
+
+use anyhow::Result;
+use xtask::{cargo, host, lab, root, setup};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run only the tests whose names contain this
+    filter: Option<String>,
+    /// Run only the tests that need root
+    #[arg(long)]
+    lab: bool,
+    /// Passed on to the test harness
+    #[arg(last = true)]
+    harness: Vec<String>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    setup::lab_tools()?;
+    let binary = cargo::build_turnout()?;
+    let cargo_test = |options: &[&str]| {
+        let mut test = cargo::command(&["test", "--workspace"]);
+        host::run(test.args(options).arg("--").args(&args.filter).args(&args.harness))
+    };
+    if !args.lab {
+        cargo_test(&[])?;
+    }
+
+    // As cargo's runner, sudo covers the test binary and none of the build.
+    let variables = [
+        format!("{}={}", lab::BINARY_VARIABLE, binary.display()),
+        format!("{}=1", lab::TRACE_VARIABLE),
+    ];
+    let mut runner = root::prefix()?.to_vec();
+    runner.extend(variables.iter().map(String::as_str));
+    let runner = format!("target.'cfg(unix)'.runner = {}", serde_json::to_string(&runner)?);
+    cargo_test(&["--test", "lab", "--config", &runner])
+}
