@@ -13,5 +13,9 @@ pub fn parse_duration(text: &str) -> Result<Duration, DurationError> {
     if words.windows(2).any(|pair| pair[0].ends_with(is_digit) && pair[1].starts_with(is_digit)) {
         return Err(DurationError);
     }
+    // humantime 2.4 panics on a sum that comes to exactly 2^64 seconds, which these cannot reach.
+    if text.len() > 64 || text.split(|c| !is_digit(c)).any(|digits| digits.len() > 10) {
+        return Err(DurationError);
+    }
     humantime::parse_duration(&words.join(" ").to_ascii_lowercase()).map_err(|_| DurationError)
 }
