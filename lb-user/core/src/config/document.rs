@@ -39,7 +39,8 @@ impl Document {
         let last_offset = self.text.trim_end().len().saturating_sub(1);
         let location = self.location(error.span().map_or(0, |span| span.start).min(last_offset));
         let (before, rest) = self.text.split_at(self.line_starts[location.line as usize - 1]);
-        let line = rest.lines().next().unwrap_or_default().trim();
+        let whole_line = rest.lines().next().unwrap_or_default();
+        let line = whole_line.trim();
         let problem = error.message();
 
         let remedy = if problem.contains("duplicate key") {
@@ -49,6 +50,10 @@ impl Document {
             "write each key once, with a [list] for several values"
         } else if line.contains(['“', '”', '‘', '’']) {
             "replace the curly quotes with straight ones"
+        } else if line.contains('\r') {
+            "save the file with LF or CRLF line ends"
+        } else if whole_line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+            "replace the no-break or other special spaces with plain ones"
         } else {
             "write key = value, with text in \"quotes\" and commas between the items of a [list]"
         };

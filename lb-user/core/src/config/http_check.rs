@@ -59,7 +59,7 @@ fn read_status(value: Value) -> Result<RangeInclusive<u16>> {
     let Some(text) = value.as_str() else { return value.integer(CODES).map(|code| code..=code) };
     let code = |text: &str| {
         text.trim().parse().ok().filter(|code| CODES.contains(code)).ok_or_else(|| {
-            value.error("is not valid; write a code from 100 to 599, a range such as \"200-299\", or a list of them")
+            value.error("is not valid; write a code from 100 to 599, or a range like \"200-299\"")
         })
     };
     let (first, last) = text.split_once('-').unwrap_or((text, text));

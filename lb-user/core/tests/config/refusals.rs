@@ -154,6 +154,8 @@ fn whole_files() {
         ("max_flows = 7\ninterface = 'a'", 1, "from 8 to 100000000"),
         ("\ninterface = eth0", 2, "`interface = eth0` is not valid TOML"),
         ("interface = “eth0”", 1, "curly quotes"),
+        ("interface =\u{a0}'eth0'", 1, "no-break"),
+        ("interface = 'eth0'\rxdp = 'auto'\r", 1, "LF or CRLF"),
         ("interface = ['eth0'\n\n", 1, "is not valid TOML"),
         ("interface = 'a'\ninterface = 'b'", 2, "write each key once"),
         ("listen = '192.0.2.1:80'", 1, "below its [service.NAME] line"),

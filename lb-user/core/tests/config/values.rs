@@ -79,8 +79,8 @@ fn backends_keep_their_order_and_lines() {
     let head = "interface = 'eth0'\n[service.web]\nlisten = '192.0.2.10:80'\nforward = 'l2'\n";
     for (written, expected) in [
         (
-            "backends = [\n'[2001:DB8::2]',\n{ address = ' 10.0.0.1', name = 'café ', weight = 0 }]",
-            [("2001:db8::2", "2001:db8::2", 1, 6), ("café", "10.0.0.1", 0, 7)],
+            "backends = [\n'[2001:DB8::2]',\n{ address = ' 10.0.0.1', name = 'é ', weight = 0 }]",
+            [("2001:db8::2", "2001:db8::2", 1, 6), ("é", "10.0.0.1", 0, 7)],
         ),
         (
             "[[service.web.backends]]\naddress = '10.0.0.2'\nweight = 65535\n\
