@@ -1,0 +1,71 @@
+//! Runs health checks, each in its own task so that a silent backend delays no other.
+
+mod failure;
+mod http;
+mod ping;
+mod runner;
+mod tcp;
+#[cfg(test)]
+mod tests;
+mod udp;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use lb_core::health::{Health, Probe};
+use rustc_hash::FxHashMap;
+use tokio::{
+    sync::mpsc::{self, UnboundedReceiver, UnboundedSender},
+    task::JoinHandle,
+};
+
+use self::{ping::PingSockets, runner::Runner};
+
+/// Between the first tries of probes that start together.
+const STAGGER: Duration = Duration::from_micros(20);
+
+/// Sent when a probe's health is first known, changes, or is down for another reason.
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    pub probe: Probe,
+    pub health: Health,
+    pub at: Instant,
+}
+
+pub struct Prober {
+    running: FxHashMap<Probe, TaskGuard>,
+    ping_sockets: Arc<PingSockets>,
+    verdicts: UnboundedSender<Verdict>,
+}
+
+impl Prober {
+    pub fn new() -> (Self, UnboundedReceiver<Verdict>) {
+        let (verdicts, receiver) = mpsc::unbounded_channel();
+        (Self { running: FxHashMap::default(), ping_sockets: Arc::default(), verdicts }, receiver)
+    }
+
+    /// Runs exactly these probes from now on. New ones start from the given health, and running
+    /// ones carry on. A verdict that a stopped probe had already sent stays in the channel.
+    pub fn watch(&mut self, wanted: FxHashMap<Probe, Option<Health>>) {
+        self.running.retain(|probe, _| wanted.contains_key(probe));
+        let mut delay = Duration::ZERO;
+        for (probe, known) in wanted {
+            self.running.entry(probe).or_insert_with_key(|probe| {
+                let runner = Runner::new(probe.clone(), self.ping_sockets.clone());
+                delay += STAGGER;
+                TaskGuard(tokio::spawn(runner.run(delay, known, self.verdicts.clone())))
+            });
+        }
+    }
+}
+
+/// Ends its task when dropped, which closes the task's sockets.
+struct TaskGuard(JoinHandle<()>);
+
+impl Drop for TaskGuard {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}

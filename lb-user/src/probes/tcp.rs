@@ -1,0 +1,31 @@
+//! The `tcp` check, and the connections that the `http` check uses.
+
+use std::{io::ErrorKind, net::SocketAddr, time::Duration};
+
+use socket2::SockRef;
+use tokio::{
+    net::{TcpSocket, TcpStream},
+    time,
+};
+
+use super::{failure::Failure, udp};
+
+pub async fn probe(target: SocketAddr, timeout: Duration) -> Result<(), Failure> {
+    time::timeout(timeout, connect(target)).await.map_err(|_| Failure::timed_out(timeout))??;
+    Ok(())
+}
+
+pub async fn connect(target: SocketAddr) -> Result<TcpStream, Failure> {
+    let socket = if target.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // Closing then sends a reset, and leaves no port in TIME_WAIT for a minute.
+    SockRef::from(&socket).set_linger(Some(Duration::ZERO))?;
+    match socket.connect(target).await {
+        // Either the ports have run out, or there is no source address, as with IPv6 disabled.
+        // Only the second also stops a UDP socket from connecting.
+        Err(error) if error.kind() == ErrorKind::AddrNotAvailable => {
+            udp::connect(target)?;
+            Err(Failure::Inconclusive)
+        }
+        result => Ok(result?),
+    }
+}

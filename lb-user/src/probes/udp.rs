@@ -1,0 +1,49 @@
+//! The `udp` check: an empty datagram that must not be refused.
+
+use std::{io, net::SocketAddr, time::Duration};
+
+use nix::sys::socket::{setsockopt, sockopt};
+use socket2::{Domain, Socket, Type};
+use tokio::{
+    net::UdpSocket,
+    time::{self, Instant},
+};
+
+use super::failure::Failure;
+
+/// Linux sends a peer one ICMP error a second, so a closed port is silent in between.
+const SILENCE_AFTER_REFUSAL: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct UdpProbe {
+    last_refusal: Option<Instant>,
+}
+
+impl UdpProbe {
+    pub async fn probe(&mut self, target: SocketAddr, timeout: Duration) -> Result<(), Failure> {
+        let socket = connect(target)?;
+        let recently_refused =
+            self.last_refusal.is_some_and(|refusal| refusal.elapsed() < SILENCE_AFTER_REFUSAL);
+        socket.send(&[]).await?;
+        match time::timeout(timeout, socket.recv(&mut [0])).await {
+            Ok(Ok(_)) => Ok(()),
+            Ok(Err(error)) => {
+                self.last_refusal = Some(Instant::now());
+                Err(error.into())
+            }
+            Err(_) if recently_refused => Err(Failure::Inconclusive),
+            Err(_) => Ok(()),
+        }
+    }
+}
+
+pub fn connect(target: SocketAddr) -> io::Result<UdpSocket> {
+    let socket = Socket::new(Domain::for_address(target), Type::DGRAM.nonblocking(), None)?;
+    // Without this, Linux reports a closed port but not an unreachable host or network.
+    match target {
+        SocketAddr::V4(_) => setsockopt(&socket, sockopt::Ipv4RecvErr, &true),
+        SocketAddr::V6(_) => setsockopt(&socket, sockopt::Ipv6RecvErr, &true),
+    }?;
+    socket.connect(&target.into())?;
+    UdpSocket::from_std(socket.into())
+}
