@@ -11,11 +11,10 @@ struct Tool {
     pacman: &'static str,
 }
 
-const TOOLS: [Tool; 7] = [
+const TOOLS: [Tool; 6] = [
     Tool { program: "curl", apt: "curl", dnf: "curl", pacman: "curl" },
     Tool { program: "ethtool", apt: "ethtool", dnf: "ethtool", pacman: "ethtool" },
     Tool { program: "ip", apt: "iproute2", dnf: "iproute", pacman: "iproute2" },
-    Tool { program: "nft", apt: "nftables", dnf: "nftables", pacman: "nftables" },
     Tool { program: "nginx", apt: "nginx-light", dnf: "nginx", pacman: "nginx" },
     Tool { program: "setpriv", apt: "util-linux", dnf: "util-linux", pacman: "util-linux" },
     Tool { program: "tc", apt: "iproute2", dnf: "iproute-tc", pacman: "iproute2" },

@@ -1,0 +1,155 @@
+//! Brings the host to a wanted set of addresses. Adding, removing and undoing a failed attempt
+//! are all this one operation. Each change is recorded before it is made, so that `--remove`
+//! also cleans up after a run that was killed.
+
+use anyhow::{Result, ensure};
+use rtnetlink::Handle;
+
+use super::{
+    addresses::{self, HostAddresses},
+    filter::{self, Ingress, Occupant, Unwrapper},
+    interface::Interface,
+    record::{DeviceChanges, Held, RecordFile},
+    sysctl::{self, Change, Requirement},
+};
+
+pub async fn converge(
+    netlink: &Handle,
+    record: &mut RecordFile,
+    interface: &Interface,
+    wanted: &Held,
+) -> Result<()> {
+    let name = interface.name.as_str();
+    let host = HostAddresses::read(netlink).await?;
+    let requirements = requirements(wanted, &host);
+    let entry = record.interface(name);
+    if entry.device.index != interface.index {
+        entry.device = DeviceChanges { index: interface.index, ..DeviceChanges::default() };
+    }
+    entry.held = wanted.clone();
+
+    // The settings hide the addresses, so they come first and go last.
+    if let Some(index) = interface.index {
+        ensure_not_own(wanted, &host, name, index)?;
+        meet(&requirements, record, name)?;
+        add_addresses(netlink, record, wanted, &host).await?;
+        set_filter(&Ingress { netlink, name, index }, record, wanted).await?;
+    }
+    for address in record.unheld_addresses() {
+        host.remove(netlink, address).await?;
+        record.added_addresses.remove(&address);
+    }
+    restore_all_but(&requirements, record, name)?;
+
+    if wanted.is_empty() {
+        record.interfaces.remove(name);
+    }
+    record.save()
+}
+
+fn ensure_not_own(wanted: &Held, host: &HostAddresses, name: &str, index: u32) -> Result<()> {
+    for &address in wanted.keys() {
+        ensure!(
+            !host.is_on(index, address),
+            "{address} is an address of {name} itself, where it cannot be hidden: give --address \
+             the service's address, or take this one off {name}"
+        );
+    }
+    Ok(())
+}
+
+/// IPv6 needs none: a device answers NDP only for its own addresses.
+fn requirements(wanted: &Held, host: &HostAddresses) -> Vec<Requirement> {
+    let ipv4 = || wanted.iter().filter(|(address, _)| address.is_ipv4());
+    if ipv4().next().is_none() {
+        return Vec::new();
+    }
+    let has_wide_scope = ipv4().any(|(&address, _)| host.is_beyond_host_scope(address));
+    let hide = if has_wide_scope { sysctl::HIDE_OTHER_DEVICES } else { sysctl::HIDE_HOST_SCOPE };
+    let mut requirements = vec![hide, sysctl::ANNOUNCE_OWN_ADDRESS];
+    if ipv4().any(|(_, sources)| !sources.is_empty()) {
+        requirements.push(sysctl::LOOSE_REVERSE_PATH);
+    }
+    requirements
+}
+
+fn meet(requirements: &[Requirement], record: &mut RecordFile, interface: &str) -> Result<()> {
+    for requirement in requirements {
+        let Some(change) = requirement.change_for(interface)? else { continue };
+        let changes = &mut record.interface(interface).device.sysctls;
+        let earlier = changes.get(requirement.name).filter(|it| it.after == change.before);
+        let before = earlier.unwrap_or(&change).before;
+        changes.insert(requirement.name.into(), Change { before, ..change });
+        record.save()?;
+        change.apply(interface, requirement.name)?;
+    }
+    Ok(())
+}
+
+fn restore_all_but(needed: &[Requirement], record: &mut RecordFile, interface: &str) -> Result<()> {
+    let changes = &mut record.interface(interface).device.sysctls;
+    for (name, change) in changes.clone() {
+        if !needed.iter().any(|requirement| requirement.name == name) {
+            change.undo(interface, &name)?;
+            changes.remove(&name);
+        }
+    }
+    Ok(())
+}
+
+async fn add_addresses(
+    netlink: &Handle,
+    record: &mut RecordFile,
+    wanted: &Held,
+    host: &HostAddresses,
+) -> Result<()> {
+    let missing: Vec<_> = wanted.keys().copied().filter(|&it| !host.contains(it)).collect();
+    record.added_addresses.extend(&missing);
+    record.save()?;
+    for address in missing {
+        addresses::add(netlink, address).await?;
+    }
+    Ok(())
+}
+
+async fn set_filter(ingress: &Ingress<'_>, record: &mut RecordFile, wanted: &Held) -> Result<()> {
+    let name = ingress.name;
+    let occupant = match ingress.occupant().await? {
+        // Another instance's, whose tunnels we do not know.
+        Occupant::Unwrapper if !record.interface(name).device.added_filter => Occupant::Stranger,
+        occupant => occupant,
+    };
+    let Some(unwrapper) = Unwrapper::load(wanted)? else {
+        return remove_filter(ingress, occupant, &mut record.interface(name).device).await;
+    };
+    ensure!(
+        occupant != Occupant::Stranger,
+        "{name} already has an ingress filter at priority {priority} that this instance did not \
+         add. See `tc filter show dev {name} ingress`, and move or delete it",
+        priority = filter::PRIORITY
+    );
+    let needs_qdisc = !ingress.has_qdisc().await?;
+    let device = &mut record.interface(name).device;
+    device.added_qdisc |= needs_qdisc;
+    device.added_filter = true;
+    record.save()?;
+    if needs_qdisc {
+        ingress.add_qdisc()?;
+    }
+    ingress.attach(unwrapper, occupant)
+}
+
+async fn remove_filter(
+    ingress: &Ingress<'_>,
+    occupant: Occupant,
+    device: &mut DeviceChanges,
+) -> Result<()> {
+    if occupant == Occupant::Unwrapper {
+        ingress.detach()?;
+    }
+    if device.added_qdisc {
+        ingress.remove_qdisc_if_unused().await?;
+    }
+    (device.added_filter, device.added_qdisc) = (false, false);
+    Ok(())
+}
