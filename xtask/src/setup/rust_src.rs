@@ -66,6 +66,10 @@ fn link_from_conda_forge(source: &Path, unpacked: &Path) -> Result<()> {
                 .arg(format!("rust-src={}", rustc_version()?)),
         )?;
     }
+    // A failed `rustup component add` can leave empty folders in the link's place.
+    if source.is_dir() && !source.is_symlink() {
+        host::run(Command::new("find").arg(source).args(["-type", "d", "-empty", "-delete"]))?;
+    }
     let target = unpacked.join(SOURCE);
     fs::create_dir_all(source.with_file_name(""))
         .and_then(|()| symlink(&target, source))
