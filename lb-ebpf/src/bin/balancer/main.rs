@@ -1,6 +1,22 @@
+//! The balancer. `program.rs` follows a packet from the wire to its backend.
 #![cfg_attr(target_arch = "bpf", no_std, no_main)]
 
 use lb_ebpf as _;
+
+#[cfg(target_arch = "bpf")]
+mod forward;
+#[cfg(target_arch = "bpf")]
+mod frame;
+#[cfg(target_arch = "bpf")]
+mod maps;
+#[cfg(target_arch = "bpf")]
+mod parse;
+#[cfg(target_arch = "bpf")]
+mod program;
+#[cfg(target_arch = "bpf")]
+mod too_big;
+#[cfg(target_arch = "bpf")]
+mod verdict;
 
 #[cfg(not(target_arch = "bpf"))]
 fn main() {}

@@ -1,0 +1,171 @@
+//! The slot decision. It keeps one invariant: every live connection is either in the flow
+//! table or on its slot's `previous` backend.
+//!
+//! | Slot    | Has an entry  | No entry: SYN                        | No entry: other      |
+//! |---------|---------------|--------------------------------------|----------------------|
+//! | settled | not looked up | `current`                            | `current`            |
+//! | moving  | its backend   | `current` if recorded, or `previous` | `previous`, recorded |
+//! | held    | its backend   | `current`                            | `current`            |
+
+use core::hint::cold_path;
+
+use crate::{
+    flow::{Address, Family, Flow, Ports, Segment},
+    hash::scale,
+    image::{Backend, Directory, Image, Lane, Number, Slot},
+    tracking::{Age, Cell, Entry, FlowKey, Place, Stamp, Tracker, failure_cell},
+};
+
+/// A packet whose headers are whole. Asked again, it reads them again, which costs less than
+/// keeping them in BPF's few registers.
+pub trait Packet {
+    /// The part of the flow that picks its slot.
+    fn client(&self) -> (Address, Family, Ports);
+    fn flow(&self) -> Flow;
+    fn segment(&self, protocol: u8) -> Segment;
+}
+
+/// The hash that picks a flow's slot. The service address takes no part, as all addresses of a
+/// service share its table.
+#[inline(always)]
+pub fn slot_hash(directory: &Directory, packet: &impl Packet) -> u64 {
+    let (address, family, ports) = packet.client();
+    directory.slot_hash.of(&address, family, ports.0)
+}
+
+/// The backend for a packet. `None` only if the image is damaged.
+#[inline(always)]
+pub fn choose<'a, I: Image + ?Sized>(
+    image: &'a I,
+    lane: &Lane,
+    hash: u64,
+    packet: &impl Packet,
+    tracker: &impl Tracker,
+) -> Option<&'a Backend> {
+    let index = scale(hash, lane.size);
+    let slot = lane.slot(image, index)?;
+    if slot.is_settled() {
+        return lane.backend(image, Number(slot.0 as u16));
+    }
+    cold_path();
+
+    let place = Place::of(&packet.flow(), lane.id, image.header()?);
+    let segment = packet.segment(lane.protocol);
+    match place.find(tracker.bucket(place.bucket)?) {
+        Some((_, entry)) => {
+            if matches!(segment, Segment::Data | Segment::Datagram)
+                && entry.is_fresh(Stamp::at(tracker.now(), lane.epoch_shift))
+                && let Some(backend) = uncut_backend(image, lane, entry)
+            {
+                return Some(backend);
+            }
+        }
+        None if !records(lane, slot) => return lane.backend(image, slot.current()),
+        None => {}
+    }
+    cold_path();
+
+    let key = FlowKey::new(&packet.flow(), lane.id, index);
+    let number = Tracking { lane, slot, segment, place, key }.decide(image, tracker);
+    lane.backend(image, number)
+}
+
+#[inline(always)]
+fn records(lane: &Lane, slot: Slot) -> bool {
+    slot.is_moving() || lane.records_always()
+}
+
+#[inline(always)]
+fn uncut_backend<'a, I: Image + ?Sized>(
+    image: &'a I,
+    lane: &Lane,
+    entry: Entry,
+) -> Option<&'a Backend> {
+    if entry.number().0 >= lane.backends {
+        return None;
+    }
+    lane.backend(image, entry.number()).filter(|backend| backend.generation == entry.generation())
+}
+
+/// A packet that may have to write to the flow table.
+struct Tracking<'a> {
+    lane: &'a Lane,
+    slot: Slot,
+    segment: Segment,
+    place: Place,
+    key: FlowKey,
+}
+
+impl Tracking<'_> {
+    /// Not inlined: it would take registers from the common path.
+    #[inline(never)]
+    fn decide<I: Image + ?Sized>(&self, image: &I, tracker: &impl Tracker) -> Number {
+        self.try_decide(image, tracker).unwrap_or(Number::NONE)
+    }
+
+    #[inline(always)]
+    fn try_decide<I: Image + ?Sized>(&self, image: &I, tracker: &impl Tracker) -> Option<Number> {
+        let Self { lane, slot, segment, place, ref key } = *self;
+        let (bucket, details) = (tracker.bucket(place.bucket)?, tracker.details(place.bucket)?);
+        let header = image.header()?;
+        let now = tracker.now();
+        let (stamp, age) = (Stamp::at(now, lane.epoch_shift), Age { seen: now, life: lane.life });
+
+        // Where the flow's later packets will go if the table stays as it is.
+        let mut unchanged = slot.previous();
+        let mut writable = header.frozen == 0;
+        let mut own = None;
+        if let Some((index, _)) = place.find(bucket) {
+            let cell = Cell::new(bucket, details, index);
+            let backend = uncut_backend(image, lane, cell.entry);
+            if cell.entry.is_busy() && cell.entry.has_tag(place.tag) && backend.is_some() {
+                // Another CPU is recording this flow right now.
+                return Some(cell.entry.number());
+            }
+            if cell.entry.has_tag(place.tag) && !cell.entry.is_busy() && cell.holds(key) {
+                if let Some(backend) = backend
+                    && !cell.age().is_expired(now)
+                {
+                    let reopens = segment == Segment::Syn
+                        && (cell.entry.is_closed() || backend.takes_new == 0);
+                    if !reopens {
+                        cell.renew(cell.entry.after(segment, stamp), age);
+                        return Some(cell.entry.number());
+                    }
+                    unchanged = cell.entry.number();
+                }
+                own = Some(cell);
+            } else {
+                // Another flow has the same tag, and a second entry with it would not be found.
+                writable = false;
+            }
+        }
+
+        if !records(lane, slot) {
+            let erased = own.is_none_or(|cell| writable && cell.erase());
+            return Some(if erased { slot.current() } else { unchanged });
+        }
+
+        let number = if segment == Segment::Syn { slot.current() } else { slot.previous() };
+        if number == Number::NONE {
+            return Some(number);
+        }
+        let generation = lane.backend(image, number)?.generation;
+        let entry = Entry::new(place.tag, number, generation, segment, stamp);
+        if writable {
+            let cell = match own {
+                None => place.vacancy(bucket, details, entry, header.give_way_ticks, now),
+                own => own,
+            };
+            if cell.is_some_and(|cell| cell.record(entry, key, age)) {
+                return Some(number);
+            }
+        }
+
+        tracker.count_failed_record(lane);
+        if slot.is_moving() && matches!(segment, Segment::Data | Segment::Close) {
+            tracker.restart_clock(failure_cell(lane.id, key.slot));
+        }
+        Some(unchanged)
+    }
+}

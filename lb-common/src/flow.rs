@@ -1,0 +1,114 @@
+//! What identifies a packet's flow.
+
+use core::net::IpAddr;
+
+use bytemuck::{Pod, Zeroable};
+
+pub const TCP: u8 = 6;
+pub const UDP: u8 = 17;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Family {
+    V4 = 4,
+    V6 = 6,
+}
+
+impl Family {
+    pub fn of(address: IpAddr) -> Self {
+        if address.is_ipv4() { Self::V4 } else { Self::V6 }
+    }
+
+    /// The length of an IP header without options.
+    #[inline(always)]
+    pub const fn header_length(self) -> u16 {
+        match self {
+            Self::V4 => 20,
+            Self::V6 => 40,
+        }
+    }
+}
+
+/// An address's bytes in wire order. IPv4 takes the first word and leaves the rest zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Address(pub [u32; 4]);
+
+impl Address {
+    #[inline(always)]
+    pub fn is(&self, other: &Self, family: Family) -> bool {
+        let (a, b) = (&self.0, &other.0);
+        a[0] == b[0] && (family == Family::V4 || (a[1] == b[1] && a[2] == b[2] && a[3] == b[3]))
+    }
+
+    pub fn to_ip(self, family: Family) -> IpAddr {
+        match family {
+            Family::V4 => self.0[0].to_le_bytes().into(),
+            Family::V6 => bytemuck::cast::<_, [u8; 16]>(self.0).into(),
+        }
+    }
+}
+
+impl From<IpAddr> for Address {
+    fn from(address: IpAddr) -> Self {
+        match address {
+            IpAddr::V4(v4) => Self([u32::from_le_bytes(v4.octets()), 0, 0, 0]),
+            IpAddr::V6(v6) => Self(bytemuck::cast(v6.octets())),
+        }
+    }
+}
+
+/// The first four bytes of a TCP or UDP header, in wire order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ports(pub u32);
+
+impl Ports {
+    pub fn new(client: u16, service: u16) -> Self {
+        Self(u32::from(client.to_be()) | u32::from(service.to_be()) << 16)
+    }
+
+    pub fn client(self) -> u16 {
+        u16::from_be(self.0 as u16)
+    }
+
+    #[inline(always)]
+    pub fn service(self) -> u16 {
+        u16::from_be((self.0 >> 16) as u16)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Flow {
+    pub family: Family,
+    pub client: Address,
+    pub service: Address,
+    pub ports: Ports,
+}
+
+/// What a packet means for its flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Segment {
+    Syn,
+    /// FIN or RST.
+    Close,
+    /// Any other TCP segment.
+    Data,
+    Datagram,
+}
+
+impl Segment {
+    #[inline(always)]
+    pub fn from_tcp_flags(flags: u8) -> Self {
+        const FIN: u8 = 0x01;
+        const SYN: u8 = 0x02;
+        const RST: u8 = 0x04;
+        const ACK: u8 = 0x10;
+        if flags & (FIN | RST) != 0 {
+            Self::Close
+        } else if flags & (SYN | ACK) == SYN {
+            Self::Syn
+        } else {
+            Self::Data
+        }
+    }
+}

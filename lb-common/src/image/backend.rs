@@ -1,0 +1,76 @@
+//! All that a packet needs to reach one backend of one service, in one cache line.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::counters::CounterId;
+
+/// A backend's place in its service. It keeps it for as long as any slot or flow names it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Number(pub u16);
+
+impl Number {
+    /// No backend. Its record is all zeros.
+    pub const NONE: Self = Self(0);
+    pub const BITS: u32 = 14;
+    pub const MAX: Self = Self((1 << Self::BITS) - 1);
+
+    #[inline(always)]
+    pub fn from_low_bits(bits: u32) -> Self {
+        Self(bits as u16 & Self::MAX.0)
+    }
+
+    #[inline(always)]
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+/// How packets leave for a backend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Route(u8);
+
+impl Route {
+    pub const NO_BACKEND: Self = Self(0);
+    pub const NO_NEXT_HOP: Self = Self(1);
+    pub const L2: Self = Self(2);
+    pub const IN_IPV4: Self = Self(3);
+    pub const IN_IPV6: Self = Self(4);
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Backend {
+    /// The outer header's source and destination, as they go on the wire. IPv4 needs only the
+    /// first word.
+    pub addresses: [u64; 4],
+    /// The first eight and the last four bytes of the two MAC addresses.
+    pub macs_head: u64,
+    pub macs_tail: u32,
+    pub counter: CounterId,
+    /// The interface to leave by, or 0 if there is only one.
+    pub egress: u32,
+    /// The outer IPv4 header's sum without its length and its next protocol.
+    pub header_sum: u16,
+    /// The longest IP packet from a client that fits the way out.
+    pub mtu: u16,
+    /// Those of the source's last 16 bits, in wire order, that vary with the flow.
+    pub spread: u16,
+    pub route: Route,
+    /// Entries of another generation were cut.
+    pub generation: u8,
+    /// Whether new flows may be sent here.
+    pub takes_new: u8,
+    pub reserved: [u8; 3],
+}
+
+const _: () = assert!(size_of::<Backend>() == 64);
+
+impl Backend {
+    /// The bytes that start every outer IPv4 header: no options, and no DSCP or ECN.
+    pub const IPV4_START: [u8; 2] = [0x45, 0];
+    /// Don't fragment, which also frees the identification from being unique (RFC 6864).
+    pub const IPV4_FLAGS: [u8; 2] = [0x40, 0];
+    pub const HOP_LIMIT: u8 = 64;
+}

@@ -1,0 +1,136 @@
+//! Finds a packet's service with a perfect hash: two reads, however many services there are.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Image, Lane};
+use crate::{
+    flow::{Address, Family},
+    hash::AddressHash,
+};
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Directory {
+    /// Hashes a client and its ports to a slot. Derived from the seed.
+    pub slot_hash: AddressHash,
+    pub listen_hash: AddressHash,
+    /// The offset of the [`Listen`] entries.
+    pub listens: u64,
+    /// The offset of one `u16` for each group of keys, which moves the group to free entries.
+    pub displacements: u64,
+    /// Entries and groups, less one. With one group there is no displacement.
+    pub listen_mask: u32,
+    pub group_mask: u32,
+    /// Where the controller keeps what it needs to adopt this image. No packet reads it.
+    pub manifest: u64,
+    pub manifest_length: u64,
+}
+
+/// Family, protocol and port, which sort in that order. No key is zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct ListenKey(pub u32);
+
+impl ListenKey {
+    #[inline(always)]
+    pub fn port(family: Family, protocol: u8, port: u16) -> Self {
+        Self((family as u32) << 24 | u32::from(protocol) << 16 | u32::from(port))
+    }
+
+    /// The key of an address's [`AddressInfo`].
+    #[inline(always)]
+    pub fn address(family: Family) -> Self {
+        Self(1 << 30 | (family as u32) << 24)
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Listen {
+    pub address: Address,
+    pub key: ListenKey,
+    /// The end of a range.
+    pub last: ListenKey,
+    /// Under [`ListenKey::address`], an [`AddressInfo`].
+    pub lane: Lane,
+}
+
+const _: () = assert!(size_of::<Listen>() == 64);
+
+/// What is known of a service address as a whole.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct AddressInfo {
+    /// The offset of its port ranges: [`Listen`] entries, sorted.
+    pub ranges: u64,
+    pub range_count: u32,
+    /// Nonzero if the host holds the address too, and so may want its other traffic.
+    pub host_holds: u32,
+    pub reserved: [u64; 3],
+}
+
+impl Directory {
+    /// A hash's group, and its entry before displacement.
+    #[inline(always)]
+    pub fn group_and_entry(&self, hash: u64) -> (u32, u32) {
+        ((hash >> 32) as u32 & self.group_mask, (hash >> 48) as u32 & self.listen_mask)
+    }
+
+    /// The lane that listens on exactly this port.
+    #[inline(always)]
+    pub fn lane<'a>(
+        &self,
+        image: &'a (impl Image + ?Sized),
+        address: &Address,
+        family: Family,
+        key: ListenKey,
+    ) -> Option<&'a Lane> {
+        let (group, mut entry) = self.group_and_entry(self.listen_hash.of(address, family, key.0));
+        if self.group_mask != 0 {
+            let at = self.displacements.wrapping_add(u64::from(group) * 2);
+            entry ^= u32::from(*image.at::<u16>(at)?);
+        }
+        let listen = listen_at(image, self.listens, entry)?;
+        (listen.key == key && listen.address.is(address, family)).then_some(&listen.lane)
+    }
+
+    /// `None` if this is no service address.
+    #[inline(always)]
+    pub fn address<'a>(
+        &self,
+        image: &'a (impl Image + ?Sized),
+        address: &Address,
+        family: Family,
+    ) -> Option<&'a AddressInfo> {
+        self.lane(image, address, family, ListenKey::address(family)).map(bytemuck::must_cast_ref)
+    }
+}
+
+impl AddressInfo {
+    /// Halvings that suffice for the most listen entries that a file may have.
+    const SEARCH_STEPS: usize = 14;
+
+    /// The lane whose range holds `key`.
+    #[inline(always)]
+    pub fn lane<'a>(&self, image: &'a (impl Image + ?Sized), key: ListenKey) -> Option<&'a Lane> {
+        let (mut first, mut count) = (0, self.range_count);
+        for _ in 0..Self::SEARCH_STEPS {
+            if count <= 1 {
+                break;
+            }
+            let half = count / 2;
+            let middle = listen_at(image, self.ranges, first + half)?.key;
+            // All ones if `middle <= key`. A branch here would cost the verifier 2^14 paths.
+            let upper = (middle.0.wrapping_sub(key.0).wrapping_sub(1) as i32 >> 31) as u32;
+            first += half & core::hint::black_box(upper);
+            count -= half;
+        }
+        let range = listen_at(image, self.ranges, first)?;
+        (count != 0 && range.key <= key && key <= range.last).then_some(&range.lane)
+    }
+}
+
+#[inline(always)]
+fn listen_at(image: &(impl Image + ?Sized), base: u64, index: u32) -> Option<&Listen> {
+    image.at(base.wrapping_add(u64::from(index) * size_of::<Listen>() as u64))
+}

@@ -1,0 +1,98 @@
+//! A lane is one protocol of one service: its table of slots, and its backends.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Backend, Image, Number};
+use crate::counters::CounterId;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Lane {
+    /// Slots lie upwards from this offset, and backends downwards.
+    pub table: u64,
+    pub size: u32,
+    /// The bits of a word that one slot takes.
+    pub slot_mask: u32,
+    /// Set in every slot: [`Slot::HELD`] if the lane records all flows, or nothing.
+    pub always: u32,
+    /// Never reused, so that a flow entry cannot be taken for another lane's.
+    pub id: u32,
+    /// Ticks for which an entry outlives its last renewal.
+    pub life: u32,
+    /// The service's columns.
+    pub counters: CounterId,
+    /// How many backend records there are, counting [`Number::NONE`].
+    pub backends: u16,
+    /// A slot takes `1 << slot_shift` bytes: as few as hold what the lane needs now.
+    pub slot_shift: u8,
+    /// An entry is renewed once in `1 << epoch_shift` ticks. Always even.
+    pub epoch_shift: u8,
+    /// The length of a TCP or UDP header.
+    pub header_length: u8,
+    pub protocol: u8,
+    pub reserved: [u8; 2],
+}
+
+impl Lane {
+    #[inline(always)]
+    pub fn slot(&self, image: &(impl Image + ?Sized), index: u32) -> Option<Slot> {
+        let byte = u64::from(index).wrapping_shl(self.slot_shift.into());
+        let word = *image.at::<u32>(self.table.wrapping_add(byte & !3))?;
+        Some(Slot(word.wrapping_shr(byte as u32 * 8) & self.slot_mask | self.always))
+    }
+
+    #[inline(always)]
+    pub fn backend<'a>(
+        &self,
+        image: &'a (impl Image + ?Sized),
+        number: Number,
+    ) -> Option<&'a Backend> {
+        image.at(self.backend_offset(number))
+    }
+
+    #[inline(always)]
+    pub fn backend_offset(&self, number: Number) -> u64 {
+        self.table.wrapping_sub((u64::from(number.0) + 1) * size_of::<Backend>() as u64)
+    }
+
+    #[inline(always)]
+    pub fn records_always(&self) -> bool {
+        self.always != 0
+    }
+}
+
+/// A settled slot is only its backend's number, so it may be stored in one or two bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slot(pub u32);
+
+impl Slot {
+    /// Flows are looked up.
+    pub const HELD: u32 = 1 << 30;
+    /// Flows are looked up and recorded, and `previous` differs from `current`.
+    const MOVING: u32 = 1 << 31;
+
+    pub fn unsettled(current: Number, previous: Number) -> Self {
+        let moving = if previous == current { 0 } else { Self::MOVING };
+        Self(u32::from(current.0) | u32::from(previous.0) << 16 | Self::HELD | moving)
+    }
+
+    #[inline(always)]
+    pub fn is_settled(self) -> bool {
+        self.0 <= Number::MAX.0.into()
+    }
+
+    #[inline(always)]
+    pub fn is_moving(self) -> bool {
+        self.0 & Self::MOVING != 0
+    }
+
+    #[inline(always)]
+    pub fn current(self) -> Number {
+        Number::from_low_bits(self.0)
+    }
+
+    #[inline(always)]
+    pub fn previous(self) -> Number {
+        if self.is_moving() { Number::from_low_bits(self.0 >> 16) } else { self.current() }
+    }
+}

@@ -1,0 +1,75 @@
+//! The image: one map that holds all services, as blocks that name each other by offset.
+//!
+//! ```text
+//! Header --root--> Directory --hash--> Listen { Lane } --table--> slots --number--> Backend
+//! ```
+//!
+//! A block is never changed while the root leads to it. The controller writes new blocks
+//! beside the old ones and then stores the root, so a packet sees all of a change or none.
+
+mod backend;
+mod directory;
+mod lane;
+
+pub use backend::{Backend, Number, Route};
+use bytemuck::{Pod, Zeroable};
+pub use directory::{AddressInfo, Directory, Listen, ListenKey};
+pub use lane::{Lane, Slot};
+
+use crate::hash::FlowHash;
+
+pub const MAGIC: u64 = u64::from_le_bytes(*b"turnout\0");
+/// Raised whenever the meaning of any pinned byte changes.
+pub const LAYOUT_VERSION: u64 = 1;
+
+/// Blocks start at multiples of this, and nothing read at once is larger. So no read crosses
+/// a [`PAGE`].
+pub const BLOCK_ALIGN: u64 = 256;
+/// The element size of an image that is too large for [`MAX_FLAT_SIZE`].
+pub const PAGE: usize = 4096;
+/// The verifier lets a program add offsets below 2^29 to a pointer.
+pub const MAX_FLAT_SIZE: u64 = (1 << 29) - PAGE as u64;
+
+/// Lies at offset 0.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Header {
+    /// This and `version` keep their place in every layout.
+    pub magic: u64,
+    pub version: u64,
+    /// The offset of the [`Directory`] in force.
+    pub root: u64,
+    /// Nonzero while the flow table is being copied to another: entries are followed, but not
+    /// made or erased.
+    pub frozen: u64,
+    /// The flow table's buckets, less one.
+    pub bucket_mask: u32,
+    /// How long 10 s are on this kernel.
+    pub give_way_ticks: u32,
+    pub flow_hash: FlowHash,
+}
+
+/// Checked reads of an image.
+pub trait Image {
+    fn at<T: Pod>(&self, offset: u64) -> Option<&T>;
+
+    /// Reads the root once, so that a packet follows a single version.
+    fn root(&self) -> Option<u64>;
+
+    #[inline(always)]
+    fn header(&self) -> Option<&Header> {
+        self.at(0)
+    }
+}
+
+impl Image for [u8] {
+    #[inline]
+    fn at<T: Pod>(&self, offset: u64) -> Option<&T> {
+        let bytes = self.get(usize::try_from(offset).ok()?..)?.get(..size_of::<T>())?;
+        bytemuck::try_from_bytes(bytes).ok()
+    }
+
+    fn root(&self) -> Option<u64> {
+        Some(self.header()?.root)
+    }
+}

@@ -1,0 +1,74 @@
+//! A word of map memory that other CPUs read and write at the same time.
+#![allow(unsafe_code, reason = "`AtomicU64` does not link on the BPF target")]
+
+use core::cell::UnsafeCell;
+
+#[derive(Default)]
+#[repr(transparent)]
+pub struct Shared(UnsafeCell<u64>);
+
+// SAFETY: every access is a single aligned, atomic operation.
+unsafe impl Sync for Shared {}
+
+#[cfg(target_arch = "bpf")]
+impl Shared {
+    #[inline(always)]
+    pub fn load(&self) -> u64 {
+        // SAFETY: the word is aligned, and BPF loads it in one instruction.
+        unsafe { self.0.get().read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn store(&self, value: u64) {
+        // SAFETY: the word is aligned, and BPF stores it in one instruction.
+        unsafe { self.0.get().write_volatile(value) }
+    }
+
+    /// Stores `new` if the word still holds `old`. A full barrier.
+    #[inline(always)]
+    pub fn replace(&self, old: u64, new: u64) -> bool {
+        use core::intrinsics::{AtomicOrdering::SeqCst, atomic_cxchg};
+        // SAFETY: the word is aligned and lives as long as `self`.
+        unsafe { atomic_cxchg::<u64, { SeqCst }, { SeqCst }>(self.0.get(), old, new).1 }
+    }
+}
+
+#[cfg(not(target_arch = "bpf"))]
+mod host {
+    use core::sync::atomic::{AtomicU64, Ordering};
+
+    impl super::Shared {
+        #[inline]
+        fn atomic(&self) -> &AtomicU64 {
+            // SAFETY: the word is aligned, and only ever accessed atomically.
+            unsafe { AtomicU64::from_ptr(self.0.get()) }
+        }
+
+        #[inline]
+        pub fn load(&self) -> u64 {
+            self.atomic().load(Ordering::Acquire)
+        }
+
+        #[inline]
+        pub fn store(&self, value: u64) {
+            self.atomic().store(value, Ordering::Release);
+        }
+
+        /// Stores `new` if the word still holds `old`. A full barrier.
+        #[inline]
+        pub fn replace(&self, old: u64, new: u64) -> bool {
+            self.atomic().compare_exchange(old, new, Ordering::SeqCst, Ordering::SeqCst).is_ok()
+        }
+    }
+}
+
+/// Types that a map's memory may be viewed as while other CPUs write to it.
+///
+/// # Safety
+/// The type must consist of [`Shared`] words alone, without padding.
+pub unsafe trait SharedWords: Sync {}
+
+// SAFETY: one word.
+unsafe impl SharedWords for Shared {}
+// SAFETY: an array has no padding.
+unsafe impl<T: SharedWords, const N: usize> SharedWords for [T; N] {}

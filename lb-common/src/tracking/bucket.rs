@@ -1,0 +1,183 @@
+//! Finding, making and erasing entries, safely against other CPUs that do the same.
+
+use core::hint::black_box;
+
+use super::{Age, Entry, FlowKey, Tick};
+use crate::{flow::Flow, image::Header, shared::Shared};
+
+pub const CELLS: usize = 8;
+/// Entries made by SYNs may take this many cells of a bucket, and so may all others. A flood
+/// of either kind leaves room for the other.
+const SHARE: u32 = CELLS as u32 * 3 / 4;
+
+/// Eight [`Entry`] words: one cache line.
+pub type Bucket = [Shared; CELLS];
+/// A cache line of [`Age`] words, then the eight keys.
+pub type Details = [Shared; CELLS * (1 + FlowKey::WORDS)];
+
+/// Where a flow's entry belongs.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub bucket: u32,
+    /// The cell that is tried first, so that most lookups end at once.
+    pub home: u32,
+    pub tag: u32,
+}
+
+impl Place {
+    #[inline(always)]
+    pub fn of(flow: &Flow, lane: u32, header: &Header) -> Self {
+        let (place, tag) = header.flow_hash.of(flow, lane);
+        let cells = CELLS as u32;
+        Self { bucket: (place / cells) & header.bucket_mask, home: place % cells, tag }
+    }
+
+    /// The first entry with this tag, and its cell.
+    #[inline(always)]
+    pub fn find(&self, bucket: &Bucket) -> Option<(usize, Entry)> {
+        for step in 0..CELLS {
+            let index = (self.home as usize + step) % CELLS;
+            let entry = Entry(bucket[index].load());
+            if entry.has_tag(self.tag) {
+                return Some((index, entry));
+            }
+        }
+        None
+    }
+
+    /// A cell that `new` may take: a free one if its kind has room, or else one whose entry
+    /// gives way.
+    #[inline(always)]
+    pub fn vacancy<'a>(
+        &self,
+        bucket: &'a Bucket,
+        details: &'a Details,
+        new: Entry,
+        give_way_ticks: u32,
+        now: Tick,
+    ) -> Option<Cell<'a>> {
+        // Bit sets by step from home. Branches here would multiply the verifier's paths.
+        let (mut free, mut yielding, mut same_kind, mut taken) = (0, 0, 0, 0);
+        for step in 0..CELLS {
+            let cell = Cell::new(bucket, details, self.home as usize + step);
+            let (bits, age) = (cell.entry.bits(), cell.age());
+            let live = bits.present & (bits.busy | age.silent_beyond(age.life, now) ^ 1);
+            let same = live & (bits.by_syn ^ new.bits().by_syn ^ 1);
+            let silent = age.silent_beyond(give_way_ticks, now) & (bits.busy ^ 1);
+            free |= (live ^ 1) << step;
+            yielding |= (live & bits.weak & silent) << step;
+            same_kind |= same << step;
+            taken += same;
+        }
+        let candidates = match (taken < SHARE, free) {
+            (true, 0) => yielding,
+            (true, _) => free,
+            (false, _) => yielding & same_kind,
+        };
+        if candidates == 0 {
+            return None;
+        }
+        let cell = Cell::new(bucket, details, self.home as usize + lowest_bit(candidates));
+        // Another CPU may have taken it since, so judge what will be replaced.
+        let (bits, age) = (cell.entry.bits(), cell.age());
+        let spent = age.silent_beyond(age.life, now)
+            | bits.weak & age.silent_beyond(give_way_ticks, now);
+        (bits.present == 0 || spent & (bits.busy ^ 1) != 0).then_some(cell)
+    }
+
+    /// An empty cell, whatever the bucket holds of each kind.
+    pub fn empty_cell<'a>(&self, bucket: &'a Bucket, details: &'a Details) -> Option<Cell<'a>> {
+        (0..CELLS)
+            .map(|step| Cell::new(bucket, details, self.home as usize + step))
+            .find(|cell| !cell.entry.is_present())
+    }
+}
+
+/// The position of the lowest set bit of a byte, by a de Bruijn sequence: BPF cannot count bits.
+#[inline(always)]
+fn lowest_bit(bits: u32) -> usize {
+    const DE_BRUIJN: u32 = 0x17;
+    const POSITIONS: u32 = 0x5637_4210;
+    let window = (black_box(bits & bits.wrapping_neg()) * DE_BRUIJN) >> 5 & 7;
+    (POSITIONS >> (window * 4) & 7) as usize
+}
+
+/// One cell, and the entry that it held when it was read. Every write fails if that has changed.
+#[derive(Clone, Copy)]
+pub struct Cell<'a> {
+    bucket: &'a Bucket,
+    details: &'a Details,
+    index: usize,
+    pub entry: Entry,
+}
+
+impl<'a> Cell<'a> {
+    #[inline(always)]
+    pub fn new(bucket: &'a Bucket, details: &'a Details, index: usize) -> Self {
+        let index = index % CELLS;
+        Self { bucket, details, index, entry: Entry(bucket[index].load()) }
+    }
+
+    #[inline(always)]
+    pub fn age(&self) -> Age {
+        Age::from_word(self.details[self.index].load())
+    }
+
+    #[inline(always)]
+    fn key_word(&self, word: usize) -> &Shared {
+        &self.details[CELLS + self.index * FlowKey::WORDS + word]
+    }
+
+    #[inline]
+    pub fn key(&self) -> FlowKey {
+        let words: [u64; FlowKey::WORDS] = core::array::from_fn(|word| self.key_word(word).load());
+        bytemuck::must_cast(words)
+    }
+
+    #[inline(always)]
+    pub fn holds(&self, key: &FlowKey) -> bool {
+        let mut difference = 0;
+        for word in 0..FlowKey::WORDS {
+            difference |= self.key_word(word).load() ^ key.words()[word];
+        }
+        difference == 0
+    }
+
+    /// Makes `entry` the cell's. It is marked busy meanwhile, so that nobody judges it by the
+    /// details of the flow before.
+    #[inline(always)]
+    pub fn record(&self, entry: Entry, key: &FlowKey, age: Age) -> bool {
+        let word = &self.bucket[self.index];
+        if !word.replace(self.entry.0, entry.busy().0) {
+            return false;
+        }
+        self.details[self.index].store(age.to_word());
+        for word in 0..FlowKey::WORDS {
+            self.key_word(word).store(key.words()[word]);
+        }
+        word.replace(entry.busy().0, entry.0)
+    }
+
+    #[inline(always)]
+    pub fn renew(&self, entry: Entry, age: Age) {
+        self.details[self.index].store(age.to_word());
+        if entry != self.entry {
+            self.bucket[self.index].replace(self.entry.0, entry.0);
+        }
+    }
+
+    #[inline(always)]
+    pub fn erase(&self) -> bool {
+        self.bucket[self.index].replace(self.entry.0, Entry::EMPTY.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn lowest_bit_counts_trailing_zeros() {
+        for bits in 1..=255_u32 {
+            assert_eq!(super::lowest_bit(bits), bits.trailing_zeros() as usize);
+        }
+    }
+}

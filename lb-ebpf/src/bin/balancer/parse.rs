@@ -1,0 +1,200 @@
+//! IPv4 and IPv6 headers behind one trait, so that the rest is written once and compiled twice.
+
+use core::hint::cold_path;
+
+use lb_common::{
+    choose::Packet,
+    counters::DropReason,
+    flow::{Address, Family, Flow, Ports, Segment, TCP},
+    image::{Lane, ListenKey},
+};
+
+use crate::frame::{Bytes, ETHERNET};
+
+pub type Ethernet = Bytes<ETHERNET>;
+
+pub trait Ip: Copy {
+    const FAMILY: Family;
+    /// In wire order.
+    const ETHER_TYPE: u16;
+    /// The protocol number of this family inside a tunnel.
+    const TUNNELLED: u8;
+
+    fn after(ethernet: Ethernet) -> Option<Self>;
+    fn source(self) -> Address;
+    fn destination(self) -> Address;
+    fn protocol(self) -> u8;
+    /// Of the whole IP packet, as the header has it.
+    fn length(self) -> u32;
+    /// How much of the frame lies from this header on.
+    fn remaining(self) -> usize;
+    /// The ports, unless this is no packet that has them here.
+    fn transport(self) -> Result<Transport<Self>, DropReason>;
+}
+
+#[derive(Clone, Copy)]
+pub struct Ipv4(Bytes<20>);
+
+impl Ipv4 {
+    /// The fragment offset and "more fragments", in wire order.
+    const FRAGMENT: u16 = 0x3fff_u16.to_be();
+}
+
+impl Ip for Ipv4 {
+    const FAMILY: Family = Family::V4;
+    const ETHER_TYPE: u16 = 0x0800_u16.to_be();
+    const TUNNELLED: u8 = 4;
+
+    #[inline(always)]
+    fn after(ethernet: Ethernet) -> Option<Self> {
+        ethernet.at(ETHERNET).map(Self)
+    }
+
+    #[inline(always)]
+    fn source(self) -> Address {
+        Address([self.0.get::<12, _>(), 0, 0, 0])
+    }
+
+    #[inline(always)]
+    fn destination(self) -> Address {
+        Address([self.0.get::<16, _>(), 0, 0, 0])
+    }
+
+    #[inline(always)]
+    fn protocol(self) -> u8 {
+        self.0.get::<9, _>()
+    }
+
+    #[inline(always)]
+    fn length(self) -> u32 {
+        u16::from_be(self.0.get::<2, _>()).into()
+    }
+
+    #[inline(always)]
+    fn remaining(self) -> usize {
+        self.0.remaining()
+    }
+
+    #[inline(always)]
+    fn transport(self) -> Result<Transport<Self>, DropReason> {
+        let version_and_words = self.0.get::<0, u8>();
+        if version_and_words.wrapping_sub(0x45) > 10 {
+            cold_path();
+            return Err(DropReason::Malformed);
+        }
+        if self.0.get::<6, u16>() & Self::FRAGMENT != 0 {
+            cold_path();
+            return Err(DropReason::Fragment);
+        }
+        let offset = usize::from(version_and_words & 0xf) * 4;
+        let ports = self.0.at(offset).ok_or(DropReason::Truncated)?;
+        Ok(Transport { ip: self, ports, offset: offset as u32 })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Ipv6(Bytes<40>);
+
+impl Ipv6 {
+    const FRAGMENT_HEADER: u8 = 44;
+
+    #[inline(always)]
+    fn address(bytes: Bytes<16>) -> Address {
+        Address([bytes.get::<0, _>(), bytes.get::<4, _>(), bytes.get::<8, _>(), bytes.get::<12, _>()])
+    }
+}
+
+impl Ip for Ipv6 {
+    const FAMILY: Family = Family::V6;
+    const ETHER_TYPE: u16 = 0x86dd_u16.to_be();
+    const TUNNELLED: u8 = 41;
+
+    #[inline(always)]
+    fn after(ethernet: Ethernet) -> Option<Self> {
+        ethernet.at(ETHERNET).map(Self)
+    }
+
+    #[inline(always)]
+    fn source(self) -> Address {
+        Self::address(self.0.part::<8, 16>())
+    }
+
+    #[inline(always)]
+    fn destination(self) -> Address {
+        Self::address(self.0.part::<24, 16>())
+    }
+
+    #[inline(always)]
+    fn protocol(self) -> u8 {
+        self.0.get::<6, _>()
+    }
+
+    #[inline(always)]
+    fn length(self) -> u32 {
+        40 + u32::from(u16::from_be(self.0.get::<4, _>()))
+    }
+
+    #[inline(always)]
+    fn remaining(self) -> usize {
+        self.0.remaining()
+    }
+
+    #[inline(always)]
+    fn transport(self) -> Result<Transport<Self>, DropReason> {
+        if self.0.get::<0, u8>() >> 4 != 6 {
+            cold_path();
+            return Err(DropReason::Malformed);
+        }
+        if self.protocol() == Self::FRAGMENT_HEADER {
+            cold_path();
+            return Err(DropReason::Fragment);
+        }
+        let ports = self.0.at(40).ok_or(DropReason::Truncated)?;
+        Ok(Transport { ip: self, ports, offset: 40 })
+    }
+}
+
+/// An IP packet and the four bytes after its header. They are ports if a service listens on
+/// its protocol.
+#[derive(Clone, Copy)]
+pub struct Transport<I> {
+    ip: I,
+    ports: Bytes<4>,
+    offset: u32,
+}
+
+impl<I: Ip> Transport<I> {
+    #[inline(always)]
+    pub fn listen_key(&self) -> ListenKey {
+        ListenKey::port(I::FAMILY, self.ip.protocol(), u16::from_be(self.ports.get::<2, _>()))
+    }
+
+    /// The IP packet's length, if the frame holds all of it and it holds the lane's header.
+    #[inline(always)]
+    pub fn whole_length(&self, lane: &Lane) -> Option<u32> {
+        let length = self.ip.length();
+        let shortest = self.offset + u32::from(lane.header_length);
+        (shortest <= length && length as usize <= self.ip.remaining()).then_some(length)
+    }
+}
+
+impl<I: Ip> Packet for Transport<I> {
+    #[inline(always)]
+    fn client(&self) -> (Address, Family, Ports) {
+        (self.ip.source(), I::FAMILY, Ports(self.ports.get::<0, _>()))
+    }
+
+    #[inline(always)]
+    fn flow(&self) -> Flow {
+        let (client, family, ports) = self.client();
+        Flow { family, client, service: self.ip.destination(), ports }
+    }
+
+    #[inline(always)]
+    fn segment(&self, protocol: u8) -> Segment {
+        match self.ports.at::<14>(0) {
+            Some(tcp) if protocol == TCP => Segment::from_tcp_flags(tcp.get::<13, _>()),
+            _ => Segment::Datagram,
+        }
+    }
+}
