@@ -1,6 +1,6 @@
 //! Finding, making and erasing entries, safely against other CPUs that do the same.
 
-use core::hint::black_box;
+use core::{hint::black_box, mem::offset_of};
 
 use super::{Age, Entry, FlowKey, Tick};
 use crate::{flow::Flow, image::Header, shared::Shared};
@@ -132,6 +132,14 @@ impl<'a> Cell<'a> {
     pub fn key(&self) -> FlowKey {
         let words: [u64; FlowKey::WORDS] = core::array::from_fn(|word| self.key_word(word).load());
         bytemuck::must_cast(words)
+    }
+
+    /// The first word of the key, which is all that a sweep needs.
+    #[inline]
+    pub fn lane_and_slot(&self) -> (u32, u32) {
+        const { assert!(offset_of!(FlowKey, lane) == 0 && offset_of!(FlowKey, slot) == 4) };
+        let word = self.key_word(0).load();
+        (word as u32, (word >> 32) as u32)
     }
 
     #[inline(always)]

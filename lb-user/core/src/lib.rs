@@ -1,5 +1,15 @@
 //! Turnout's decisions. Nothing here does I/O or reads a clock: files, verdicts and the time
 //! come in as arguments.
 
+pub mod columns;
 pub mod config;
+pub mod facts;
+pub mod flows;
 pub mod health;
+pub mod image;
+pub mod network;
+pub mod state;
+pub mod status;
+pub mod table;
+mod text;
+pub mod time;

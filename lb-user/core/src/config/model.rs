@@ -89,6 +89,15 @@ pub enum Protocol {
     Udp,
 }
 
+impl Protocol {
+    pub fn number(self) -> u8 {
+        match self {
+            Self::Tcp => lb_common::flow::TCP,
+            Self::Udp => lb_common::flow::UDP,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Forward {

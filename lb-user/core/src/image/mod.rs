@@ -1,0 +1,180 @@
+//! Writes a [`Balancer`] into the image that packets read, and reads it back for adoption.
+
+mod adopt;
+mod listens;
+mod service;
+mod space;
+
+use std::{ops::Range, sync::Arc, time::Duration};
+
+pub use adopt::{AdoptError, adopt, header};
+use bytemuck::Pod;
+use lb_common::{
+    hash::FlowHash,
+    image::{Directory, Header, LAYOUT_VERSION, Lane, MAGIC},
+};
+pub(crate) use listens::ListenIndex;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use service::ServiceBlock;
+use space::Space;
+
+use crate::{
+    config::Seed,
+    state::{Balancer, Service},
+    table::slot_hash,
+    time::Hz,
+};
+
+/// Bytes of the image, by offset.
+type Block = Range<u64>;
+
+/// What adoption starts from.
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    seed: Seed,
+    next_lane: u32,
+    /// Where each service's own manifest is.
+    services: Vec<Block>,
+}
+
+/// The image has no room for a change.
+#[derive(Debug)]
+pub struct Full;
+
+/// Knows which blocks of one image are in use.
+pub struct Writer {
+    space: Space,
+    hz: Hz,
+    /// By the service's address in memory, which the entry keeps alive.
+    services: FxHashMap<usize, Placed>,
+    directory: Option<Block>,
+}
+
+#[derive(Clone)]
+struct Placed {
+    _service: Arc<Service>,
+    block: Block,
+    manifest: Block,
+    lanes: Vec<Lane>,
+}
+
+/// A change that lies ready where no packet looks.
+#[must_use]
+pub struct Staged {
+    /// Storing this in the header puts the change in force.
+    pub root: u64,
+    pub retired: Retired,
+}
+
+/// Blocks that packets may go on reading for a moment after a switch.
+#[derive(Default)]
+pub struct Retired(Vec<Block>);
+
+impl Retired {
+    pub fn merge(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+}
+
+/// A size for an image that holds `balancer`, with room to rewrite all of it, and for slots
+/// to start moving without the wait for a larger one.
+pub fn size_for(balancer: &Balancer) -> u64 {
+    const MIB: u64 = 1 << 20;
+    let services: u64 = balancer.services.iter().map(|service| service::estimate(service)).sum();
+    let used = services + balancer.blueprint.index.size();
+    (2 * used + (16 * used).min(64 * MIB)).next_multiple_of(MIB)
+}
+
+impl Writer {
+    /// Starts an image in zeroed `bytes`.
+    pub fn format(bytes: &mut [u8], flow_hash: FlowHash, buckets: u32, hz: Hz) -> Self {
+        /// How long an entry that is closed or half-open must be silent before it gives way.
+        const GIVE_WAY: Duration = Duration::from_secs(10);
+        let header = Header {
+            magic: MAGIC,
+            version: LAYOUT_VERSION,
+            root: 0,
+            frozen: 0,
+            bucket_mask: buckets - 1,
+            give_way_ticks: hz.ticks(GIVE_WAY) as u32,
+            flow_hash,
+        };
+        put(bytes, 0, &[header]);
+        let space = Space::new(size_of::<Header>() as u64..bytes.len() as u64);
+        Self { space, hz, services: FxHashMap::default(), directory: None }
+    }
+
+    /// Writes the services that changed since the last call, and a new directory. The caller
+    /// must then put it in force. On an error, nothing has changed.
+    pub fn stage(&mut self, bytes: &mut [u8], balancer: &Balancer) -> Result<Staged, Full> {
+        let mut space = self.space.clone();
+        let placed = (balancer.services.iter())
+            .map(|service| match self.services.get(&Arc::as_ptr(service).addr()) {
+                Some(placed) => Ok(placed.clone()),
+                None => ServiceBlock::new(service, self.hz).write(bytes, &mut space),
+            })
+            .collect::<Result<Vec<_>, _>>()?;
+        let directory = write_directory(bytes, &mut space, balancer, &placed)?;
+
+        self.space = space;
+        let keys = balancer.services.iter().map(|service| Arc::as_ptr(service).addr());
+        let mut old = std::mem::replace(&mut self.services, keys.zip(placed).collect());
+        old.retain(|key, _| !self.services.contains_key(key));
+        let root = directory.start;
+        let retired = old.into_values().map(|placed| placed.block);
+        Ok(Staged { root, retired: Retired(retired.chain(self.directory.replace(directory)).collect()) })
+    }
+
+    /// Call once every packet that was under way at the switch has finished.
+    pub fn release(&mut self, retired: Retired) {
+        for block in retired.0 {
+            self.space.free(block);
+        }
+    }
+}
+
+fn write_directory(
+    bytes: &mut [u8],
+    space: &mut Space,
+    balancer: &Balancer,
+    services: &[Placed],
+) -> Result<Block, Full> {
+    let seed = balancer.config().seed;
+    let manifest = json(&Manifest {
+        seed,
+        next_lane: balancer.next_lane,
+        services: services.iter().map(|placed| placed.manifest.clone()).collect(),
+    });
+    let index = &balancer.blueprint.index;
+    let head = size_of::<Directory>().next_multiple_of(CACHE_LINE) as u64;
+    let block = space.take(head + index.size() + manifest.len() as u64)?;
+
+    let lane = |service: usize, protocol| {
+        let mut lanes = balancer.services[service].state.lanes.iter().zip(&services[service].lanes);
+        *lanes.find(|(state, _)| state.protocol == protocol).expect("a listen has its lane").1
+    };
+    let directory = Directory {
+        slot_hash: slot_hash(seed),
+        manifest: block.start + head + index.size(),
+        manifest_length: manifest.len() as u64,
+        ..index.write(bytes, block.start + head, &balancer.own_addresses, lane)
+    };
+    put(bytes, directory.manifest, &manifest);
+    put(bytes, block.start, &[directory]);
+    Ok(block)
+}
+
+const CACHE_LINE: usize = 64;
+
+fn put<T: Pod>(bytes: &mut [u8], offset: u64, values: &[T]) {
+    slice_mut(bytes, offset, values.len()).copy_from_slice(values);
+}
+
+fn slice_mut<T: Pod>(bytes: &mut [u8], offset: u64, count: usize) -> &mut [T] {
+    bytemuck::cast_slice_mut(&mut bytes[offset as usize..][..count * size_of::<T>()])
+}
+
+fn json(manifest: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(manifest).expect("manifests have only strings as keys")
+}

@@ -1,0 +1,211 @@
+//! A service's block. For each lane: its backends, last first, then its slots, then its
+//! unsettled slots' clocks. The manifest follows. Only the first two are for packets.
+
+use std::{net::IpAddr, sync::Arc};
+
+use bytemuck::Zeroable;
+use ipnet::IpNet;
+use lb_common::{
+    checksum::Sum,
+    counters::CounterId,
+    image::{Backend, Lane, Number, Route, Slot},
+};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{CACHE_LINE, Full, Placed, json, put, slice_mut, space::Space};
+use crate::{
+    config::{Forward, Protocol},
+    network::NextHop,
+    state::{LaneState, Member, Recording, Service, Unsettled},
+    time::Hz,
+};
+
+/// `State` is a `ServiceState`, owned or borrowed.
+#[derive(Serialize, Deserialize)]
+pub(super) struct ServiceManifest<State> {
+    pub state: State,
+    pub table_size: u32,
+    /// From the start of the block to the manifest.
+    pub tables_length: u64,
+    pub lanes: Vec<LaneLayout>,
+}
+
+/// Offsets are from the start of the block.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct LaneLayout {
+    pub table: u64,
+    pub slot_shift: u8,
+    pub unsettled: u64,
+    pub unsettled_count: usize,
+}
+
+impl LaneLayout {
+    /// A lane with no more than it takes to read slots.
+    pub fn slots(&self, block: u64, size: u32) -> Lane {
+        Lane {
+            table: block + self.table,
+            size,
+            slot_shift: self.slot_shift,
+            slot_mask: u32::MAX >> (32 - (8 << self.slot_shift)),
+            ..Lane::zeroed()
+        }
+    }
+}
+
+/// The lanes' layouts, and where they end.
+fn lay_out(service: &Service) -> (Vec<LaneLayout>, u64) {
+    let state = &service.state;
+    let mut end = 0;
+    let mut reserve = |length: usize| {
+        end += length.next_multiple_of(CACHE_LINE) as u64;
+        end
+    };
+    let layouts = (state.lanes.iter())
+        .map(|lane| {
+            let slot_shift = match state.members.len() {
+                _ if !lane.unsettled.is_empty() => 2,
+                ..=256 => 0,
+                _ => 1,
+            };
+            let table = reserve(state.members.len() * size_of::<Backend>());
+            let unsettled = reserve(state.table.len() << slot_shift);
+            reserve(lane.unsettled.len() * size_of::<Unsettled>());
+            LaneLayout { table, slot_shift, unsettled, unsettled_count: lane.unsettled.len() }
+        })
+        .collect();
+    (layouts, end)
+}
+
+/// About how long the service's block is.
+pub(super) fn estimate(service: &Service) -> u64 {
+    const MANIFEST_LINE: usize = 320;
+    let lines = service.state.members.len() + service.config.listens.len();
+    lay_out(service).1 + (lines * MANIFEST_LINE) as u64
+}
+
+pub(super) struct ServiceBlock<'a> {
+    service: &'a Arc<Service>,
+    hz: Hz,
+}
+
+impl<'a> ServiceBlock<'a> {
+    pub fn new(service: &'a Arc<Service>, hz: Hz) -> Self {
+        Self { service, hz }
+    }
+
+    pub fn write(&self, bytes: &mut [u8], space: &mut Space) -> Result<Placed, Full> {
+        let state = &self.service.state;
+        let (layouts, tables_length) = lay_out(self.service);
+        let table_size = state.table.len() as u32;
+        let manifest =
+            json(&ServiceManifest { state, table_size, tables_length, lanes: layouts.clone() });
+        let block = space.take(tables_length + manifest.len() as u64)?;
+        let manifest_start = block.start + tables_length;
+        put(bytes, manifest_start, &manifest);
+
+        let mut lanes = Vec::new();
+        for (lane_state, layout) in state.lanes.iter().zip(layouts) {
+            let lane = self.lane(lane_state, layout.slots(block.start, table_size));
+            for (member, number) in state.members.iter().zip(0..) {
+                let record = member.as_ref().map(|m| self.backend(m, lane_state.protocol));
+                put(bytes, lane.backend_offset(Number(number)), &[record.unwrap_or(Backend::zeroed())]);
+            }
+            write_slots(bytes, &lane, &state.table, &lane_state.unsettled);
+            put(bytes, block.start + layout.unsettled, &lane_state.unsettled);
+            lanes.push(lane);
+        }
+        let manifest = manifest_start..manifest_start + manifest.len() as u64;
+        Ok(Placed { _service: self.service.clone(), block, manifest, lanes })
+    }
+
+    fn lane(&self, state: &LaneState, slots: Lane) -> Lane {
+        let idle = self.hz.ticks(self.service.config.idle_timeout.of(state.protocol)) as u32;
+        // An epoch is between a 32nd and an 8th of the timeout. An entry may miss the packets
+        // of one epoch, so it lives that much longer.
+        let epoch_shift = (idle / 8).max(1).ilog2() & !1;
+        Lane {
+            always: if state.recording == Recording::Always { Slot::HELD } else { 0 },
+            id: state.id,
+            life: idle + (1 << epoch_shift),
+            counters: CounterId(self.service.state.counters),
+            backends: self.service.state.members.len() as u16,
+            epoch_shift: epoch_shift as u8,
+            header_length: if state.protocol == Protocol::Tcp { 20 } else { 8 },
+            protocol: state.protocol.number(),
+            ..slots
+        }
+    }
+
+    fn backend(&self, member: &Member, protocol: Protocol) -> Backend {
+        let unreachable = Backend {
+            route: Route::NO_NEXT_HOP,
+            counter: CounterId(member.counter),
+            generation: member.generation(protocol),
+            takes_new: member.takes_new.into(),
+            ..Backend::zeroed()
+        };
+        let Ok(NextHop { to, from, egress, mtu, source }) = member.next_hop else {
+            return unreachable;
+        };
+        let macs: [u32; 3] = bytemuck::must_cast([to, from]);
+        let direct = Backend {
+            route: Route::L2,
+            macs_head: bytemuck::must_cast([macs[0], macs[1]]),
+            macs_tail: macs[2],
+            egress: egress.unwrap_or(0),
+            mtu,
+            ..unreachable
+        };
+        let setup = self.service.setup_of(member);
+        if setup.forward == Forward::L2 {
+            return direct;
+        }
+        let mut sources = setup.sources_for(member.address).copied();
+        let choice = xxh3_64(member.name.as_bytes()).checked_rem(sources.clone().count() as u64);
+        let source = choice.and_then(|nth| sources.nth(nth as usize)).or(source.map(IpNet::from));
+        source.and_then(|source| tunnel(source, member.address, direct)).unwrap_or(unreachable)
+    }
+}
+
+fn tunnel(source: IpNet, backend: IpAddr, direct: Backend) -> Option<Backend> {
+    let host_bits = u32::from(source.max_prefix_len() - source.prefix_len());
+    let spread = (((1_u32 << host_bits.min(16)) - 1) as u16).to_be();
+    match (source.network(), backend) {
+        (IpAddr::V4(from), IpAddr::V4(to)) => {
+            let addresses = [from.octets(), to.octets()];
+            let fixed = [Backend::IPV4_START, Backend::IPV4_FLAGS, [Backend::HOP_LIMIT, 0]];
+            let sum = fixed.map(u16::from_le_bytes).into_iter().fold(Sum::default(), Sum::with);
+            let sum = addresses.map(u32::from_le_bytes).into_iter().fold(sum, Sum::with);
+            Some(Backend {
+                route: Route::IN_IPV4,
+                addresses: [bytemuck::must_cast(addresses), 0, 0, 0],
+                header_sum: sum.partial(),
+                spread,
+                ..direct
+            })
+        }
+        (IpAddr::V6(from), IpAddr::V6(to)) => {
+            let addresses = bytemuck::must_cast([from.octets(), to.octets()]);
+            Some(Backend { route: Route::IN_IPV6, addresses, spread, ..direct })
+        }
+        _ => None,
+    }
+}
+
+fn write_slots(bytes: &mut [u8], lane: &Lane, table: &[Number], unsettled: &[Unsettled]) {
+    fn narrow<T: bytemuck::Pod>(to: &mut [T], table: &[Number], convert: impl Fn(u16) -> T) {
+        to.iter_mut().zip(table).for_each(|(slot, owner)| *slot = convert(owner.0));
+    }
+    match lane.slot_shift {
+        0 => narrow(slice_mut(bytes, lane.table, table.len()), table, |number| number as u8),
+        1 => put(bytes, lane.table, table),
+        _ => {
+            let slots = slice_mut(bytes, lane.table, table.len());
+            narrow(slots, table, u32::from);
+            for &Unsettled { slot, previous, .. } in unsettled {
+                slots[slot as usize] = Slot::unsettled(table[slot as usize], previous).0;
+            }
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! The slots of one protocol of one service, as they move from one backend to the next.
+
+use std::{sync::Arc, time::Duration};
+
+use bytemuck::{Pod, Zeroable};
+use lb_common::{image::Number, tracking::failure_cell};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    config::Protocol,
+    facts::Facts,
+    time::{Moment, Now},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LaneState {
+    pub id: u32,
+    pub protocol: Protocol,
+    pub(crate) recording: Recording,
+    /// Sorted by slot. With [`Recording::Always`] every slot is held, and only the moving ones
+    /// are listed.
+    #[serde(skip)]
+    pub(crate) unsettled: Arc<[Unsettled]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Recording {
+    /// Each datagram stands alone.
+    Never,
+    OnChange,
+    Always,
+}
+
+/// A slot whose flows are looked up. It is moving while `previous` differs from the table.
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Unsettled {
+    /// When its clock started.
+    since: u64,
+    pub slot: u32,
+    pub previous: Number,
+    reserved: u16,
+}
+
+impl Unsettled {
+    fn new(slot: usize, previous: Number, since: Moment) -> Self {
+        Self { since: since.0, slot: slot as u32, previous, reserved: 0 }
+    }
+
+    pub fn is_moving(&self, table: &[Number]) -> bool {
+        self.previous != table[self.slot as usize]
+    }
+}
+
+/// A change of table, or none, at some time.
+pub(super) struct Change<'a, F> {
+    pub old: &'a [Number],
+    pub new: &'a [Number],
+    /// By number. [`Number::NONE`] counts as cut.
+    pub cut: &'a [bool],
+    pub idle_timeout: Duration,
+    pub facts: &'a F,
+    pub now: Now,
+}
+
+impl LaneState {
+    pub(super) fn new(id: u32, protocol: Protocol, recording: Recording) -> Self {
+        Self { id, protocol, recording, unsettled: Arc::default() }
+    }
+
+    /// The same lane, recording otherwise. Any slot may have entries after `Always`.
+    pub(super) fn recording(&self, recording: Recording, table: &[Number], now: Now) -> Self {
+        let mut unsettled = self.unsettled.clone();
+        if (self.recording, recording) == (Recording::Always, Recording::OnChange) {
+            let held = |(slot, &current)| Unsettled::new(slot, current, now.moment);
+            let mut all: Vec<_> = table.iter().enumerate().map(held).collect();
+            for moving in unsettled.iter() {
+                all[moving.slot as usize] = *moving;
+            }
+            unsettled = all.into();
+        }
+        Self { recording, unsettled, ..*self }
+    }
+
+    /// Applies a change, and returns when the next slot's clock runs out.
+    pub(super) fn advance(&mut self, change: &Change<impl Facts>) -> Moment {
+        let Change { old, new, cut, facts, now, .. } = *change;
+        if self.recording == Recording::Never {
+            return Moment::NEVER;
+        }
+        let idle = now.hz.ticks(change.idle_timeout);
+        let mut due = Moment::NEVER;
+        let mut next = Vec::with_capacity(self.unsettled.len());
+
+        for (mut slot, was_unsettled) in self.with_changed(old, new, now.moment) {
+            let current = new[slot.slot as usize];
+            if slot.previous != current {
+                // A slot's clock starts when it starts moving, and later changes leave it alone.
+                if !slot.is_moving(old) {
+                    slot.since = now.moment.0;
+                }
+                if slot.since + idle < now.moment.0 {
+                    slot.since = slot.since.max(self.failed_record(&slot, facts).0);
+                }
+                // By then, every live connection has spoken and is recorded.
+                if slot.since + idle < now.moment.0 || cut[slot.previous.index()] {
+                    slot.previous = current;
+                }
+            }
+            let moving = slot.previous != current;
+            if moving {
+                due = due.min(Moment(slot.since + idle + 1));
+            }
+            // A slot that leaves a cut backend straight from settled has no entries to hold.
+            if moving || (was_unsettled && self.recording == Recording::OnChange) {
+                next.push(slot);
+            }
+        }
+        if *self.unsettled != *next {
+            self.unsettled = next.into();
+        }
+        due
+    }
+
+    /// In order, the unsettled slots and those that the change unsettles, and which each is.
+    fn with_changed(&self, old: &[Number], new: &[Number], now: Moment) -> Vec<(Unsettled, bool)> {
+        let mut listed = self.unsettled.iter().map(|slot| (*slot, true)).peekable();
+        let mut slots = Vec::new();
+        if !std::ptr::eq(old, new) {
+            for (index, (&before, _)) in old.iter().zip(new).enumerate().filter(|(_, (a, b))| a != b)
+            {
+                slots.extend(std::iter::from_fn(|| {
+                    listed.next_if(|(slot, _)| slot.slot as usize <= index)
+                }));
+                if slots.last().is_none_or(|(slot, _)| slot.slot as usize != index) {
+                    slots.push((Unsettled::new(index, before, now), false));
+                }
+            }
+        }
+        slots.extend(listed);
+        slots
+    }
+
+    /// Settles the held slots for which `occupied` is false.
+    pub(super) fn settle(&mut self, table: &[Number], occupied: impl Fn(u32) -> bool) {
+        let stays = |slot: &&Unsettled| slot.is_moving(table) || occupied(slot.slot);
+        if !self.unsettled.iter().all(|slot| stays(&slot)) {
+            self.unsettled = self.unsettled.iter().filter(stays).copied().collect();
+        }
+    }
+
+    pub fn unsettled(&self) -> &[Unsettled] {
+        &self.unsettled
+    }
+
+    pub fn moving<'a>(&'a self, table: &'a [Number]) -> impl Iterator<Item = &'a Unsettled> {
+        self.unsettled.iter().filter(|slot| slot.is_moving(table))
+    }
+
+    /// Whether a full flow table has restarted this moving slot's clock.
+    pub(crate) fn is_waiting(&self, slot: &Unsettled, facts: &impl Facts) -> bool {
+        self.failed_record(slot, facts).0 >= slot.since
+    }
+
+    fn failed_record(&self, slot: &Unsettled, facts: &impl Facts) -> Moment {
+        match self.protocol {
+            Protocol::Tcp => facts.failed_record(failure_cell(self.id, slot.slot)),
+            Protocol::Udp => Moment(0),
+        }
+    }
+}

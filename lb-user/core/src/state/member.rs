@@ -1,0 +1,190 @@
+//! One backend of one service, from when it joins until its last flow has gone.
+
+use std::{
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use ipnet::IpNet;
+use lb_common::tracking::Entry;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    config::{BackendConfig, Check, Forward, Protocol, ServiceConfig},
+    health::Health,
+    network::{NextHop, NoPath},
+    time::{Hz, Moment, Now},
+};
+
+/// How a service reaches and checks its backends.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    pub forward: Forward,
+    pub checks: Arc<[Check]>,
+    pub sources: Vec<IpNet>,
+}
+
+impl Setup {
+    /// The `source` entries that can head a tunnel to `backend`.
+    pub(crate) fn sources_for(&self, backend: IpAddr) -> impl Iterator<Item = &IpNet> + Clone {
+        self.sources.iter().filter(move |source| source.addr().is_ipv4() == backend.is_ipv4())
+    }
+
+    pub(super) fn can_send(&self, backend: IpAddr, hop: NextHop) -> Result<NextHop, NoPath> {
+        let has_source = hop.source.is_some() || self.sources_for(backend).next().is_some();
+        if has_source || self.forward == Forward::L2 { Ok(hop) } else { Err(NoPath::NoSource) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub name: Arc<str>,
+    pub address: IpAddr,
+    pub weight: u16,
+    pub(crate) counter: u32,
+    /// What its checks say. `None` before their first results.
+    pub(crate) checked: Option<Health>,
+    #[serde(skip, default = "unresolved")]
+    pub(crate) next_hop: Result<NextHop, NoPath>,
+    /// Since when it has been drained or removed.
+    pub(crate) leaving: Option<Moment>,
+    /// Set once it is no longer in the file, to the way that it is known to work: the same
+    /// edit may have changed that for its successors.
+    pub(crate) removed: Option<Arc<Setup>>,
+    pub(crate) takes_new: bool,
+    /// Since when it has been both down and given no new flows.
+    failing: Option<Moment>,
+    /// For TCP and for UDP.
+    cuts: [Cut; 2],
+    /// Whether it is known to have no flows.
+    pub(crate) empty: bool,
+    pub condition: Condition,
+    pub since: SystemTime,
+}
+
+fn unresolved() -> Result<NextHop, NoPath> {
+    Err(NoPath::Pending)
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Cut {
+    generation: u8,
+    in_force: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Condition {
+    Up,
+    Down,
+    Draining,
+    Drained,
+}
+
+impl Condition {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Up => "up",
+            Self::Down => "down",
+            Self::Draining => "draining",
+            Self::Drained => "drained",
+        }
+    }
+}
+
+impl Member {
+    pub(super) fn new(backend: &BackendConfig, counter: u32, now: Now) -> Self {
+        Self {
+            name: backend.name.as_str().into(),
+            address: backend.address,
+            weight: backend.weight,
+            counter,
+            checked: None,
+            next_hop: unresolved(),
+            leaving: None,
+            removed: None,
+            takes_new: false,
+            failing: None,
+            cuts: Default::default(),
+            empty: true,
+            condition: Condition::Down,
+            since: now.wall,
+        }
+    }
+
+    pub(crate) fn is_healthy(&self) -> bool {
+        self.checked == Some(Health::Up) && self.next_hop.is_ok()
+    }
+
+    /// Why it is not healthy.
+    pub fn fault(&self) -> Option<String> {
+        match (&self.next_hop, &self.checked) {
+            (Err(why), _) => Some(why.to_string()),
+            (Ok(_), Some(Health::Down(reason))) => Some(reason.to_string()),
+            (Ok(_), None) => Some("its first check has not finished".to_owned()),
+            (Ok(_), Some(Health::Up)) => None,
+        }
+    }
+
+    pub fn is_removed(&self) -> bool {
+        self.removed.is_some()
+    }
+
+    /// How good a home it is for new flows. Only a service's best take any, so that with all
+    /// down, traffic is spread over all.
+    pub(super) fn rank(&self) -> Option<(bool, bool)> {
+        let in_rotation = self.weight > 0 && self.leaving.is_none();
+        in_rotation.then(|| (self.is_healthy(), self.next_hop.is_ok()))
+    }
+
+    pub(crate) fn generation(&self, protocol: Protocol) -> u8 {
+        self.cuts[protocol as usize].generation
+    }
+
+    pub fn is_cut(&self, protocol: Protocol) -> bool {
+        self.cuts[protocol as usize].in_force
+    }
+
+    /// Follows up on whether it is given new flows, and returns when it will next be cut.
+    pub(super) fn advance(&mut self, takes_new: bool, config: &ServiceConfig, now: Now) -> Moment {
+        self.takes_new = takes_new;
+        self.empty &= !takes_new;
+        let failing = !takes_new && !self.is_healthy();
+        self.failing = failing.then(|| self.failing.unwrap_or(now.moment));
+
+        let mut due = Moment::NEVER;
+        for protocol in [Protocol::Tcp, Protocol::Udp] {
+            let deadline = self.cut_deadline(protocol, config, now.hz);
+            let cut = &mut self.cuts[protocol as usize];
+            let was_cut = std::mem::replace(&mut cut.in_force, deadline <= now.moment);
+            if !cut.in_force {
+                due = due.min(deadline);
+            } else if !was_cut {
+                cut.generation = (cut.generation + 1) % Entry::GENERATIONS;
+            }
+        }
+        self.update_condition(now);
+        due
+    }
+
+    fn cut_deadline(&self, protocol: Protocol, config: &ServiceConfig, hz: Hz) -> Moment {
+        // A connection may outlive a short failure, but a datagram is better sent elsewhere.
+        let grace = if protocol == Protocol::Tcp { config.down_grace } else { Duration::ZERO };
+        let failed = self.failing.map(|since| hz.after(since, grace));
+        let drained = self.leaving.map(|since| hz.after(since, config.drain_timeout));
+        failed.into_iter().chain(drained).min().unwrap_or(Moment::NEVER)
+    }
+
+    pub(super) fn update_condition(&mut self, now: Now) {
+        let condition = match self.leaving {
+            Some(_) if self.empty => Condition::Drained,
+            Some(_) => Condition::Draining,
+            None if self.is_healthy() => Condition::Up,
+            None => Condition::Down,
+        };
+        if std::mem::replace(&mut self.condition, condition) != condition {
+            self.since = now.wall;
+        }
+    }
+}

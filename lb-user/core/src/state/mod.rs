@@ -1,0 +1,128 @@
+//! The balancer's state, as a value. Each event gives a new one, which shares every service
+//! that it left alone, so a change that cannot be put in force is simply dropped.
+
+mod blueprint;
+mod drain;
+mod lane;
+mod member;
+mod plan;
+mod reload;
+mod service;
+
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+
+pub use blueprint::Blueprint;
+pub use drain::{Drains, Selection, UnknownName};
+pub(crate) use lane::Recording;
+pub use lane::{LaneState, Unsettled};
+pub use member::{Condition, Member};
+pub use plan::{Plan, ServicePlan};
+pub use reload::{Legacy, ReloadError};
+use rustc_hash::{FxHashMap, FxHashSet};
+pub use service::{Service, ServiceState};
+
+use crate::{
+    config::Config,
+    facts::Facts,
+    flows::Census,
+    health::{Health, Probe},
+    time::Now,
+};
+
+#[derive(Clone)]
+pub struct Balancer {
+    pub(crate) blueprint: Arc<Blueprint>,
+    /// In the blueprint's order.
+    pub(crate) services: Vec<Arc<Service>>,
+    pub(crate) next_lane: u32,
+    pub(crate) own_addresses: Arc<BTreeSet<IpAddr>>,
+}
+
+/// Which services a step looks at, beside those with a deadline that has passed.
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    All,
+    /// Those with a backend at one of these addresses.
+    Backends(&'a FxHashSet<IpAddr>),
+    Deadlines,
+}
+
+impl Balancer {
+    pub fn config(&self) -> &Config {
+        &self.blueprint.config
+    }
+
+    pub fn services(&self) -> &[Arc<Service>] {
+        &self.services
+    }
+
+    /// Brings health, tables, cuts and slots' clocks up to date.
+    #[must_use]
+    pub fn step(&self, facts: &impl Facts, now: Now, scope: Scope) -> Self {
+        let mut next = self.clone();
+        next.own_addresses = facts.own_addresses().clone();
+        for service in &mut next.services {
+            let concerned = match scope {
+                Scope::All => true,
+                Scope::Backends(addresses) => {
+                    service.members().any(|(_, member)| addresses.contains(&member.address))
+                }
+                Scope::Deadlines => false,
+            };
+            if (concerned || service.due <= now.moment)
+                && let Some(stepped) = service.step(&self.config().interfaces, facts, now)
+            {
+                *service = Arc::new(stepped);
+            }
+        }
+        next
+    }
+
+    /// Settles the slots and releases the backends that a sweep found no flows for.
+    #[must_use]
+    pub fn conclude(&self, census: &Census, now: Now) -> Self {
+        let mut next = self.clone();
+        for (index, service) in next.services.iter_mut().enumerate() {
+            if let Some(lanes) = census.conclusive(index, service)
+                && let Some(concluded) = service.conclude(lanes, now)
+            {
+                *service = Arc::new(concluded);
+            }
+        }
+        next
+    }
+
+    /// Whether a step or a conclusion gave this back as it was.
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.blueprint, &other.blueprint)
+            && self.own_addresses == other.own_addresses
+            && self.services.iter().zip(&other.services).all(|(a, b)| Arc::ptr_eq(a, b))
+    }
+
+    /// Whether packets may be recording flows, or something waits for a sweep.
+    pub fn is_tracking(&self) -> bool {
+        self.services.iter().any(|service| service.is_tracking())
+    }
+
+    /// Adds the probes that the backends need, each with the health that it starts from.
+    pub fn add_probes(&self, probes: &mut FxHashMap<Probe, Option<Health>>) {
+        for service in &self.services {
+            for (_, member) in service.members() {
+                for check in service.setup_of(member).checks.iter() {
+                    let probe = Probe { address: member.address, check: check.clone() };
+                    let start = probes.entry(probe).or_default();
+                    // A backend that is up has passed every check; one that is down may have
+                    // failed only another.
+                    if start.is_none() || member.checked == Some(Health::Up) {
+                        start.clone_from(&member.checked);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Of every backend, including those that were removed and are still draining.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.services.iter().flat_map(|service| service.members()).map(|(_, m)| m.address)
+    }
+}

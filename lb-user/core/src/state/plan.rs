@@ -1,0 +1,174 @@
+//! What a reload would change.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Balancer, Blueprint, ReloadError, Scope, Service,
+    reload::{breaking_key, predecessors},
+};
+use crate::{
+    config::{At, BackendConfig, Check, Config, Forward, ServiceConfig},
+    facts::Facts,
+    health::Health,
+    network::{NextHop, NoPath},
+    time::{Moment, Now},
+};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Plan {
+    /// Of the top-level keys.
+    pub changes: Vec<String>,
+    /// Only those that change.
+    pub services: Vec<ServicePlan>,
+    pub needs_force: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ServicePlan {
+    pub name: String,
+    pub changes: Vec<String>,
+    /// Slots that would get another backend, and their share of the table from 0 to 1.
+    pub moved_slots: usize,
+    pub moved_share: f64,
+    pub needs_force: bool,
+}
+
+impl Balancer {
+    /// Supposes that new backends are reachable and pass their checks.
+    pub fn plan(
+        &self,
+        blueprint: &Arc<Blueprint>,
+        facts: &impl Facts,
+        now: Now,
+    ) -> Result<Plan, ReloadError> {
+        let next = self.reconfigure(blueprint, true, now)?.step(&Hopeful(facts), now, Scope::All);
+        let reseeded = self.config().seed != blueprint.config.seed;
+        let states: Vec<_> = self.services.iter().map(|service| &service.state).collect();
+        let mut vanished: BTreeSet<usize> = (0..states.len()).collect();
+
+        let mut services = Vec::new();
+        for (new, old) in next.services.iter().zip(predecessors(&blueprint.config.services, &states))
+        {
+            services.extend(match old {
+                None => Some(ServicePlan::whole(new, "added")),
+                Some(old) => {
+                    vanished.remove(&old);
+                    ServicePlan::between(&self.services[old], new, reseeded)
+                }
+            });
+        }
+        services.extend(vanished.iter().map(|&old| ServicePlan::whole(&self.services[old], "removed")));
+        let needs_force = services.iter().any(|service| service.needs_force);
+        Ok(Plan { changes: top_level_changes(self.config(), next.config()), services, needs_force })
+    }
+}
+
+impl ServicePlan {
+    fn whole(service: &Service, change: &str) -> Self {
+        Self {
+            name: service.config.name.clone(),
+            changes: vec![format!("service {change}")],
+            moved_slots: 0,
+            moved_share: 0.0,
+            needs_force: false,
+        }
+    }
+
+    fn between(old: &Service, new: &Service, reseeded: bool) -> Option<Self> {
+        let needs_force = breaking_key(&old.state, &new.config, reseeded).is_some();
+        let changes = service_changes(&old.config, &new.config);
+        let (before, after) = (&old.state.table, &new.state.table);
+        let moved = before.iter().zip(after.iter()).filter(|(a, b)| a != b).count();
+        let moved_slots = if needs_force { after.len() } else { moved };
+        (needs_force || !changes.is_empty()).then(|| Self {
+            name: new.config.name.clone(),
+            changes,
+            moved_slots,
+            moved_share: moved_slots as f64 / after.len() as f64,
+            needs_force,
+        })
+    }
+}
+
+fn changed_keys<const N: usize>(keys: [(&str, bool); N]) -> Vec<String> {
+    keys.iter().filter(|(_, differs)| *differs).map(|(key, _)| format!("`{key}` changed")).collect()
+}
+
+fn top_level_changes(old: &Config, new: &Config) -> Vec<String> {
+    changed_keys([
+        ("interface", old.interfaces != new.interfaces),
+        ("xdp", old.xdp != new.xdp),
+        ("hash_seed_file", old.seed != new.seed),
+        ("max_flows", old.max_flows != new.max_flows),
+    ])
+}
+
+fn service_changes(old: &ServiceConfig, new: &ServiceConfig) -> Vec<String> {
+    let mut changes = changed_keys([
+        ("listen", old.listens != new.listens),
+        ("forward", old.forward != new.forward),
+        ("table_size", old.table_size != new.table_size),
+        ("check", old.checks != new.checks),
+        ("source", old.sources != new.sources),
+        ("track", old.track != new.track),
+        ("idle_timeout", old.idle_timeout != new.idle_timeout),
+        ("drain_timeout", old.drain_timeout != new.drain_timeout),
+        ("down_grace", old.down_grace != new.down_grace),
+    ]);
+    if old.name != new.name {
+        changes.insert(0, format!("renamed from {}", old.name));
+    }
+    let mut gone: BTreeMap<&str, &BackendConfig> =
+        old.backends.iter().map(|backend| (backend.name.as_str(), &backend.value)).collect();
+    for BackendConfig { name, address, weight } in new.backends.iter().map(|b| &b.value) {
+        let Some(before) = gone.remove(name.as_str()) else {
+            changes.push(format!("backend {name} added"));
+            continue;
+        };
+        if before.address != *address {
+            changes.push(format!("backend {name}: address {} to {address}", before.address));
+        }
+        if before.weight != *weight {
+            changes.push(format!("backend {name}: weight {} to {weight}", before.weight));
+        }
+    }
+    changes.extend(gone.keys().map(|name| format!("backend {name} removed")));
+    changes
+}
+
+/// The facts, with the best supposed for whatever is not known yet.
+struct Hopeful<'a, F>(&'a F);
+
+impl<F: Facts> Facts for Hopeful<'_, F> {
+    fn health(&self, backend: IpAddr, checks: &[Check]) -> Option<Health> {
+        self.0.health(backend, checks).or(Some(Health::Up))
+    }
+
+    fn next_hop(
+        &self,
+        backend: IpAddr,
+        forward: Forward,
+        interfaces: &[At<String>],
+    ) -> Result<NextHop, NoPath> {
+        match self.0.next_hop(backend, forward, interfaces) {
+            Err(NoPath::Pending) => {
+                Ok(NextHop { to: [0; 6], from: [0; 6], egress: None, mtu: 0, source: Some(backend) })
+            }
+            known => known,
+        }
+    }
+
+    fn own_addresses(&self) -> &Arc<BTreeSet<IpAddr>> {
+        self.0.own_addresses()
+    }
+
+    fn failed_record(&self, cell: u32) -> Moment {
+        self.0.failed_record(cell)
+    }
+}

@@ -1,0 +1,258 @@
+//! Carries the state over to a new configuration, whether from a reload or from the
+//! controller before.
+
+use std::sync::Arc;
+
+use lb_common::{counters::CounterId, image::Number};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    Balancer, Blueprint,
+    lane::{LaneState, Recording},
+    member::{Member, Setup},
+    service::{Service, ServiceState},
+};
+use crate::{
+    columns::Columns,
+    config::{Listen, Protocol, Seed, ServiceConfig, Track},
+    time::{Moment, Now},
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReloadError {
+    #[error(
+        "service {service:?}: changing {key} would break its live connections; use --force to \
+         do it anyway"
+    )]
+    Breaks { service: String, key: &'static str },
+    #[error(
+        "service {service:?} would have over {} backends, counting removed ones that are still \
+         draining; wait for those, or shorten `drain_timeout`",
+        Number::MAX.0
+    )]
+    TooManyDraining { service: String },
+}
+
+/// What the controller before left in the image. The default is a cold start.
+pub struct Legacy {
+    pub(crate) seed: Seed,
+    pub(crate) next_lane: u32,
+    pub services: Vec<ServiceState>,
+}
+
+impl Default for Legacy {
+    fn default() -> Self {
+        Self { seed: Seed::DEFAULT, next_lane: 0, services: Vec::new() }
+    }
+}
+
+impl Legacy {
+    /// The result must take a [`Balancer::step`] before it is put in force.
+    pub fn configure(
+        &self,
+        blueprint: &Arc<Blueprint>,
+        force: bool,
+        now: Now,
+    ) -> Result<Balancer, ReloadError> {
+        let states: Vec<_> = self.services.iter().collect();
+        Reload::new(blueprint, self.seed, self.next_lane, &states, force, now).run(|_, _| None)
+    }
+}
+
+impl Balancer {
+    /// The result must take a [`Balancer::step`] before it is put in force.
+    pub fn reconfigure(
+        &self,
+        blueprint: &Arc<Blueprint>,
+        force: bool,
+        now: Now,
+    ) -> Result<Self, ReloadError> {
+        let states: Vec<_> = self.services.iter().map(|service| &service.state).collect();
+        let seed = self.config().seed;
+        Reload::new(blueprint, seed, self.next_lane, &states, force, now).run(|old, config| {
+            let service = &self.services[old];
+            (seed == blueprint.config.seed && *service.config == *config).then(|| service.clone())
+        })
+    }
+}
+
+/// For each service of `configs`, the old one that it continues: the one with its name, or
+/// else a vanished one that listened where it does, since that was only renamed.
+pub(super) fn predecessors(
+    configs: &[Arc<ServiceConfig>],
+    old: &[&ServiceState],
+) -> Vec<Option<usize>> {
+    let mut by_name: FxHashMap<&str, usize> = old.iter().map(|s| &*s.name).zip(0..).collect();
+    let mut found: Vec<_> = configs.iter().map(|c| by_name.remove(c.name.as_str())).collect();
+    let by_listen: FxHashMap<&Listen, usize> = (by_name.values())
+        .flat_map(|&index| old[index].listens.iter().map(move |listen| (listen, index)))
+        .collect();
+    let mut taken = FxHashSet::default();
+    for (found, config) in found.iter_mut().zip(configs).filter(|(found, _)| found.is_none()) {
+        let mut vanished = config.listens.iter().filter_map(|listen| by_listen.get(&listen.value));
+        *found = vanished.find(|&&index| taken.insert(index)).copied();
+    }
+    found
+}
+
+/// The key, if any, whose change gives flows other slots.
+pub(super) fn breaking_key(
+    old: &ServiceState,
+    config: &ServiceConfig,
+    reseeded: bool,
+) -> Option<&'static str> {
+    let resized = old.table.len() != config.table_size as usize;
+    resized.then_some("`table_size`").or(reseeded.then_some("the hash seed"))
+}
+
+struct Reload<'a> {
+    blueprint: &'a Arc<Blueprint>,
+    old: &'a [&'a ServiceState],
+    reseeded: bool,
+    force: bool,
+    now: Now,
+    next_lane: u32,
+    columns: Columns,
+}
+
+impl<'a> Reload<'a> {
+    fn new(
+        blueprint: &'a Arc<Blueprint>,
+        old_seed: Seed,
+        next_lane: u32,
+        old: &'a [&'a ServiceState],
+        force: bool,
+        now: Now,
+    ) -> Self {
+        let reseeded = old_seed != blueprint.config.seed;
+        let columns = Columns::used_by(old.iter().copied());
+        Self { blueprint, old, reseeded, force, now, next_lane, columns }
+    }
+
+    /// `unchanged` offers a running service, by its old index, to be kept as it is.
+    fn run(
+        mut self,
+        unchanged: impl Fn(usize, &ServiceConfig) -> Option<Arc<Service>>,
+    ) -> Result<Balancer, ReloadError> {
+        let Blueprint { config, fills, .. } = &**self.blueprint;
+        let predecessors = predecessors(&config.services, self.old);
+        let mut services = Vec::with_capacity(fills.len());
+        for ((config, filled), old) in config.services.iter().zip(fills).zip(predecessors) {
+            services.push(match old.and_then(|old| unchanged(old, config)) {
+                Some(service) => service,
+                None => Arc::new(self.service(config, filled, old.map(|old| self.old[old]))?),
+            });
+        }
+        Ok(Balancer {
+            blueprint: self.blueprint.clone(),
+            services,
+            next_lane: self.next_lane,
+            own_addresses: Arc::default(),
+        })
+    }
+
+    fn service(
+        &mut self,
+        config: &Arc<ServiceConfig>,
+        filled: &Arc<[Number]>,
+        old: Option<&ServiceState>,
+    ) -> Result<Service, ReloadError> {
+        let broken_by = old.and_then(|old| breaking_key(old, config, self.reseeded));
+        if let (Some(key), false) = (broken_by, self.force) {
+            return Err(ReloadError::Breaks { service: config.name.clone(), key });
+        }
+        let continued = old.filter(|_| broken_by.is_none());
+        let (members, numbers) = self.members(config, old)?;
+        let state = ServiceState {
+            name: config.name.as_str().into(),
+            listens: config.listens.iter().map(|listen| listen.value).collect(),
+            setup: Arc::new(Setup {
+                forward: config.forward,
+                checks: config.checks.clone(),
+                sources: config.sources.clone(),
+            }),
+            counters: match old {
+                Some(old) => old.counters,
+                None => self.columns.take(CounterId::SERVICE_COLUMNS),
+            },
+            members,
+            lanes: self.lanes(config, continued),
+            table: continued.map(|old| old.table.clone()).unwrap_or_default(),
+        };
+        Ok(Service {
+            config: config.clone(),
+            state,
+            filled: filled.clone(),
+            numbers: numbers.into(),
+            drawn_for: Vec::new(),
+            due: Moment(0),
+        })
+    }
+
+    /// The members, and the number for each position in the file. A member is a server, and so
+    /// goes by its address: a name that moves to another address leaves the old one draining.
+    fn members(
+        &mut self,
+        config: &ServiceConfig,
+        old: Option<&ServiceState>,
+    ) -> Result<(Vec<Option<Member>>, Vec<Number>), ReloadError> {
+        let mut members = old.map_or(vec![None], |old| old.members.clone());
+        let old_members = || old.into_iter().flat_map(ServiceState::members);
+        let mut unlisted: FxHashMap<_, _> = old_members().map(|(n, m)| (m.address, n)).collect();
+        let drained: FxHashMap<_, _> = (old_members().filter(|(_, m)| !m.is_removed()))
+            .filter_map(|(_, member)| Some((&*member.name, member.leaving?)))
+            .collect();
+        let in_use: Vec<bool> = members.iter().map(Option::is_some).collect();
+        let mut free = (1..=Number::MAX.0).map(Number).filter(|n| in_use.get(n.index()) != Some(&true));
+
+        let mut numbers = vec![Number::NONE];
+        for backend in &config.backends {
+            let number = (unlisted.remove(&backend.address).or_else(|| free.next()))
+                .ok_or_else(|| ReloadError::TooManyDraining { service: config.name.clone() })?;
+            if members.len() <= number.index() {
+                members.push(None);
+            }
+            let member = members[number.index()]
+                .get_or_insert_with(|| Member::new(backend, self.columns.take(1), self.now));
+            member.name = backend.name.as_str().into();
+            member.weight = backend.weight;
+            if member.removed.take().is_some() {
+                member.leaving = None;
+            }
+            member.leaving = member.leaving.or(drained.get(backend.name.as_str()).copied());
+            numbers.push(number);
+        }
+        for number in unlisted.into_values() {
+            if let (Some(member), Some(old)) = (&mut members[number.index()], old) {
+                member.leaving.get_or_insert(self.now.moment);
+                member.removed.get_or_insert_with(|| old.setup.clone());
+            }
+        }
+        Ok((members, numbers))
+    }
+
+    fn lanes(&mut self, config: &ServiceConfig, old: Option<&ServiceState>) -> Vec<LaneState> {
+        let listens_on = |protocol: &Protocol| config.listens.iter().any(|l| l.protocol == *protocol);
+        let lane = |protocol| {
+            let recording = match config.track {
+                _ if config.idle_timeout.of(protocol).is_zero() => Recording::Never,
+                Track::OnChange => Recording::OnChange,
+                Track::Always => Recording::Always,
+            };
+            let before = old.and_then(|old| {
+                Some((old.lanes.iter().find(|lane| lane.protocol == protocol)?, &old.table))
+            });
+            match before {
+                // A lane that stops recording takes a new id, which orphans its entries.
+                Some((lane, table)) if recording != Recording::Never => {
+                    lane.recording(recording, table, self.now)
+                }
+                _ => {
+                    self.next_lane += 1;
+                    LaneState::new(self.next_lane - 1, protocol, recording)
+                }
+            }
+        };
+        [Protocol::Tcp, Protocol::Udp].into_iter().filter(listens_on).map(lane).collect()
+    }
+}

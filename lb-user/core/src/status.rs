@@ -1,0 +1,165 @@
+//! What `status` reports. Scripts read these fields: add to them, but change none.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use lb_common::counters::{CounterId, DropReason};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+use crate::{
+    config::Forward,
+    facts::Facts,
+    flows::Census,
+    state::{Balancer, Condition, Service, ServiceState},
+};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub interfaces: Vec<InterfaceStatus>,
+    pub services: Vec<ServiceStatus>,
+    pub flow_table: FlowTableStatus,
+    /// Those that belong to no service.
+    pub drops: BTreeMap<String, u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct InterfaceStatus {
+    pub name: String,
+    /// `native` or `generic`, or `detached` while the interface is gone.
+    pub xdp: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FlowTableStatus {
+    pub entries: usize,
+    pub capacity: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ServiceStatus {
+    pub name: String,
+    pub listen: Vec<String>,
+    pub forward: Forward,
+    pub table_size: usize,
+    /// Equal on balancers that send every slot to the same backend.
+    pub table_digest: String,
+    /// TCP and UDP count separately in this and the next two.
+    pub moving_slots: usize,
+    pub held_slots: usize,
+    /// Moving slots whose clock a full flow table has restarted.
+    pub waiting_slots: usize,
+    pub tracked_flows: u64,
+    /// Packets whose flow found no room in the flow table.
+    pub failed_records: u64,
+    pub drops: BTreeMap<String, u64>,
+    pub backends: Vec<BackendStatus>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct BackendStatus {
+    pub name: String,
+    pub address: IpAddr,
+    pub weight: u16,
+    pub state: Condition,
+    pub reason: Option<String>,
+    pub since: String,
+    /// It is no longer in the file.
+    pub removed: bool,
+    pub slots: u32,
+    pub tracked_flows: u32,
+    pub packets: u64,
+    pub bytes: u64,
+}
+
+/// A counter, summed over all CPUs.
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub packets: u64,
+    pub bytes: u64,
+}
+
+/// What a status is made from.
+pub struct Readings<'a, F> {
+    pub facts: &'a F,
+    pub census: &'a Census,
+    pub totals: &'a dyn Fn(CounterId) -> Totals,
+}
+
+impl<F: Facts> Readings<'_, F> {
+    pub fn status(
+        &self,
+        balancer: &Balancer,
+        interfaces: Vec<InterfaceStatus>,
+        capacity: usize,
+    ) -> Status {
+        Status {
+            interfaces,
+            services: balancer.services.iter().map(|service| self.service(service)).collect(),
+            flow_table: FlowTableStatus { entries: self.census.entries, capacity },
+            drops: self.drops(CounterId::HOST, &DropReason::OF_HOST),
+        }
+    }
+
+    fn drops(&self, first: CounterId, reasons: &[DropReason]) -> BTreeMap<String, u64> {
+        let count = |&reason| (self.totals)(first.drops(reason)).packets;
+        reasons.iter().map(|reason| (reason.name().to_owned(), count(reason))).collect()
+    }
+
+    fn service(&self, service: &Service) -> ServiceStatus {
+        let state = &service.state;
+        let counters = CounterId(state.counters);
+        let flows = self.census.flows(&state.name);
+        let mut slots = vec![0; state.members.len()];
+        state.table.iter().for_each(|owner| slots[owner.index()] += 1);
+        let moving = || {
+            state.lanes.iter().flat_map(|lane| lane.moving(&state.table).map(move |s| (lane, s)))
+        };
+        let moving_slots = moving().count();
+        let unsettled: usize = state.lanes.iter().map(|lane| lane.unsettled.len()).sum();
+
+        let backends = service.members_in_order().map(|(number, member)| {
+            let Totals { packets, bytes } = (self.totals)(CounterId(member.counter));
+            BackendStatus {
+                name: member.name.to_string(),
+                address: member.address,
+                weight: member.weight,
+                state: member.condition,
+                reason: member.fault(),
+                since: humantime::format_rfc3339_seconds(member.since).to_string(),
+                removed: member.is_removed(),
+                slots: slots[number.index()],
+                tracked_flows: flows.get(number.index()).copied().unwrap_or(0),
+                packets,
+                bytes,
+            }
+        });
+        ServiceStatus {
+            name: state.name.to_string(),
+            listen: service.config.listens.iter().map(|listen| listen.to_string()).collect(),
+            forward: service.config.forward,
+            table_size: state.table.len(),
+            table_digest: format!("{:016x}", digest(state)),
+            moving_slots,
+            held_slots: unsettled - moving_slots,
+            waiting_slots: moving().filter(|(lane, slot)| lane.is_waiting(slot, self.facts)).count(),
+            tracked_flows: flows.iter().copied().map(u64::from).sum(),
+            failed_records: (self.totals)(counters.failed_records()).packets,
+            drops: self.drops(counters, &DropReason::OF_SERVICE),
+            backends: backends.collect(),
+        }
+    }
+}
+
+/// By identity, since numbers depend on history.
+fn digest(state: &ServiceState) -> u64 {
+    let identities: Vec<u64> = (state.members.iter())
+        .map(|member| member.as_ref().map_or(0, |member| xxh3_64(member.name.as_bytes())))
+        .collect();
+    let mut hasher = Xxh3::new();
+    let mut piece = [0; 1024];
+    for slots in state.table.chunks(piece.len()) {
+        piece.iter_mut().zip(slots).for_each(|(word, owner)| *word = identities[owner.index()]);
+        hasher.update(bytemuck::cast_slice(&piece[..slots.len()]));
+    }
+    hasher.digest()
+}
