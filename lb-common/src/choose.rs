@@ -18,7 +18,7 @@ use crate::{
 
 /// A packet whose headers are whole. Asked again, it reads them again, which costs less than
 /// keeping them in BPF's few registers.
-pub trait Packet {
+pub trait Packet: Copy {
     /// The part of the flow that picks its slot.
     fn client(&self) -> (Address, Family, Ports);
     fn flow(&self) -> Flow;
@@ -35,7 +35,7 @@ pub fn slot_hash(directory: &Directory, packet: &impl Packet) -> u64 {
 
 /// The backend for a packet. `None` only if the image is damaged.
 #[inline(always)]
-pub fn choose<'a, I: Image + ?Sized>(
+pub fn choose<'a, I: Image>(
     image: &'a I,
     lane: &Lane,
     hash: u64,
@@ -48,26 +48,38 @@ pub fn choose<'a, I: Image + ?Sized>(
         return lane.backend(image, Number(slot.0 as u16));
     }
     cold_path();
+    // Copies, made only here, so that the originals can stay in registers.
+    let (image_copy, packet) = (*image, *packet);
+    lane.backend(image, look_up(&image_copy, lane, (slot, index), &packet, tracker))
+}
 
-    let place = Place::of(&packet.flow(), lane.id, image.header()?);
+/// Not inlined: it would take registers from the settled slots' path.
+#[inline(never)]
+fn look_up<I: Image>(
+    image: &I,
+    lane: &Lane,
+    (slot, index): (Slot, u32),
+    packet: &impl Packet,
+    tracker: &impl Tracker,
+) -> Number {
+    let Some(header) = image.header() else { return Number::NONE };
+    let place = Place::of(&packet.flow(), lane.id, header);
     let segment = packet.segment(lane.protocol);
-    match place.find(tracker.bucket(place.bucket)?) {
+    match tracker.bucket(place.bucket).and_then(|bucket| place.find(bucket)) {
         Some((_, entry)) => {
             if matches!(segment, Segment::Data | Segment::Datagram)
                 && entry.is_fresh(Stamp::at(tracker.now(), lane.epoch_shift))
-                && let Some(backend) = uncut_backend(image, lane, entry)
+                && uncut_backend(image, lane, entry).is_some()
             {
-                return Some(backend);
+                return entry.number();
             }
         }
-        None if !records(lane, slot) => return lane.backend(image, slot.current()),
+        None if !records(lane, slot) => return slot.current(),
         None => {}
     }
     cold_path();
-
     let key = FlowKey::new(&packet.flow(), lane.id, index);
-    let number = Tracking { lane, slot, segment, place, key }.decide(image, tracker);
-    lane.backend(image, number)
+    Tracking { lane, slot, segment, place, key }.decide(image, tracker).unwrap_or(Number::NONE)
 }
 
 #[inline(always)]
@@ -76,11 +88,7 @@ fn records(lane: &Lane, slot: Slot) -> bool {
 }
 
 #[inline(always)]
-fn uncut_backend<'a, I: Image + ?Sized>(
-    image: &'a I,
-    lane: &Lane,
-    entry: Entry,
-) -> Option<&'a Backend> {
+fn uncut_backend<'a, I: Image>(image: &'a I, lane: &Lane, entry: Entry) -> Option<&'a Backend> {
     if entry.number().0 >= lane.backends {
         return None;
     }
@@ -97,14 +105,8 @@ struct Tracking<'a> {
 }
 
 impl Tracking<'_> {
-    /// Not inlined: it would take registers from the common path.
-    #[inline(never)]
-    fn decide<I: Image + ?Sized>(&self, image: &I, tracker: &impl Tracker) -> Number {
-        self.try_decide(image, tracker).unwrap_or(Number::NONE)
-    }
-
     #[inline(always)]
-    fn try_decide<I: Image + ?Sized>(&self, image: &I, tracker: &impl Tracker) -> Option<Number> {
+    fn decide<I: Image>(&self, image: &I, tracker: &impl Tracker) -> Option<Number> {
         let Self { lane, slot, segment, place, ref key } = *self;
         let (bucket, details) = (tracker.bucket(place.bucket)?, tracker.details(place.bucket)?);
         let header = image.header()?;

@@ -35,14 +35,20 @@ pub struct AddressHash([Pair; 3]);
 impl AddressHash {
     #[inline(always)]
     pub fn of(&self, address: &Address, family: Family, word: u32) -> u64 {
+        mix(self.unmixed(address, family, word))
+    }
+
+    /// Good enough where keys can be drawn again until they suit the inputs.
+    #[inline(always)]
+    pub fn unmixed(&self, address: &Address, family: Family, word: u32) -> u64 {
         let [a, b, c, d] = address.0;
         let sum = self.0[0].times(a, word);
-        mix(match family {
+        match family {
             Family::V4 => sum,
             Family::V6 => {
                 sum.wrapping_add(self.0[1].times(b, c)).wrapping_add(self.0[2].times(d, 0))
             }
-        })
+        }
     }
 }
 

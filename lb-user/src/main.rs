@@ -1,21 +1,26 @@
-mod backend;
-#[allow(dead_code)]
-mod config_file;
-#[allow(dead_code)]
-mod probes;
+//! The `turnout` binary: thin layers of I/O around the decisions in `lb-core`.
 
-use std::path::Path;
+mod backend;
+mod cli;
+mod config_file;
+mod control;
+mod controller;
+mod dataplane;
+mod host;
+mod instance;
+mod probes;
+mod text;
+
+use std::process::ExitCode;
 
 use clap::Parser;
 
-#[derive(Parser)]
-enum Command {
-    /// Run on a backend: hold the service addresses and unwrap tunnels to them
-    Backend(backend::Args),
-}
-
-#[tokio::main]
-async fn main() -> anyhow::Result<()> {
-    let Command::Backend(args) = Command::parse();
-    backend::run(args, Path::new("/run/turnout/default")).await
+fn main() -> ExitCode {
+    match cli::Cli::parse().run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
 }

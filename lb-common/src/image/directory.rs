@@ -70,9 +70,10 @@ pub struct AddressInfo {
 }
 
 impl Directory {
-    /// A hash's group, and its entry before displacement.
+    /// A key's group, and its entry before displacement.
     #[inline(always)]
-    pub fn group_and_entry(&self, hash: u64) -> (u32, u32) {
+    pub fn group_and_entry(&self, address: &Address, family: Family, key: ListenKey) -> (u32, u32) {
+        let hash = self.listen_hash.unmixed(address, family, key.0);
         ((hash >> 32) as u32 & self.group_mask, (hash >> 48) as u32 & self.listen_mask)
     }
 
@@ -80,12 +81,12 @@ impl Directory {
     #[inline(always)]
     pub fn lane<'a>(
         &self,
-        image: &'a (impl Image + ?Sized),
+        image: &'a impl Image,
         address: &Address,
         family: Family,
         key: ListenKey,
     ) -> Option<&'a Lane> {
-        let (group, mut entry) = self.group_and_entry(self.listen_hash.of(address, family, key.0));
+        let (group, mut entry) = self.group_and_entry(address, family, key);
         if self.group_mask != 0 {
             let at = self.displacements.wrapping_add(u64::from(group) * 2);
             entry ^= u32::from(*image.at::<u16>(at)?);
@@ -98,7 +99,7 @@ impl Directory {
     #[inline(always)]
     pub fn address<'a>(
         &self,
-        image: &'a (impl Image + ?Sized),
+        image: &'a impl Image,
         address: &Address,
         family: Family,
     ) -> Option<&'a AddressInfo> {
@@ -112,7 +113,7 @@ impl AddressInfo {
 
     /// The lane whose range holds `key`.
     #[inline(always)]
-    pub fn lane<'a>(&self, image: &'a (impl Image + ?Sized), key: ListenKey) -> Option<&'a Lane> {
+    pub fn lane<'a>(&self, image: &'a impl Image, key: ListenKey) -> Option<&'a Lane> {
         let (mut first, mut count) = (0, self.range_count);
         for _ in 0..Self::SEARCH_STEPS {
             if count <= 1 {
@@ -131,6 +132,6 @@ impl AddressInfo {
 }
 
 #[inline(always)]
-fn listen_at(image: &(impl Image + ?Sized), base: u64, index: u32) -> Option<&Listen> {
+fn listen_at(image: &impl Image, base: u64, index: u32) -> Option<&Listen> {
     image.at(base.wrapping_add(u64::from(index) * size_of::<Listen>() as u64))
 }

@@ -35,18 +35,14 @@ pub struct Lane {
 
 impl Lane {
     #[inline(always)]
-    pub fn slot(&self, image: &(impl Image + ?Sized), index: u32) -> Option<Slot> {
+    pub fn slot(&self, image: &impl Image, index: u32) -> Option<Slot> {
         let byte = u64::from(index).wrapping_shl(self.slot_shift.into());
         let word = *image.at::<u32>(self.table.wrapping_add(byte & !3))?;
         Some(Slot(word.wrapping_shr(byte as u32 * 8) & self.slot_mask | self.always))
     }
 
     #[inline(always)]
-    pub fn backend<'a>(
-        &self,
-        image: &'a (impl Image + ?Sized),
-        number: Number,
-    ) -> Option<&'a Backend> {
+    pub fn backend<'a>(&self, image: &'a impl Image, number: Number) -> Option<&'a Backend> {
         image.at(self.backend_offset(number))
     }
 

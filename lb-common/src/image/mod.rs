@@ -27,8 +27,9 @@ pub const LAYOUT_VERSION: u64 = 1;
 pub const BLOCK_ALIGN: u64 = 256;
 /// The element size of an image that is too large for [`MAX_FLAT_SIZE`].
 pub const PAGE: usize = 4096;
-/// The verifier lets a program add offsets below 2^29 to a pointer.
-pub const MAX_FLAT_SIZE: u64 = (1 << 29) - PAGE as u64;
+/// The verifier lets a program add offsets below this to a pointer. A flat image is a power of
+/// two and one more page long, so that masking an offset proves it to be in bounds.
+pub const MAX_FLAT_SIZE: u64 = 1 << 29;
 
 /// Lies at offset 0.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -50,7 +51,7 @@ pub struct Header {
 }
 
 /// Checked reads of an image.
-pub trait Image {
+pub trait Image: Copy {
     fn at<T: Pod>(&self, offset: u64) -> Option<&T>;
 
     /// Reads the root once, so that a packet follows a single version.
@@ -60,9 +61,14 @@ pub trait Image {
     fn header(&self) -> Option<&Header> {
         self.at(0)
     }
+
+    #[inline(always)]
+    fn directory(&self) -> Option<&Directory> {
+        self.at(self.root()?)
+    }
 }
 
-impl Image for [u8] {
+impl Image for &[u8] {
     #[inline]
     fn at<T: Pod>(&self, offset: u64) -> Option<&T> {
         let bytes = self.get(usize::try_from(offset).ok()?..)?.get(..size_of::<T>())?;

@@ -58,7 +58,8 @@ impl Place {
     ) -> Option<Cell<'a>> {
         // Bit sets by step from home. Branches here would multiply the verifier's paths.
         let (mut free, mut yielding, mut same_kind, mut taken) = (0, 0, 0, 0);
-        for step in 0..CELLS {
+        // Unrolled, the loop would need more stack than a program has.
+        for step in 0..black_box(CELLS) {
             let cell = Cell::new(bucket, details, self.home as usize + step);
             let (bits, age) = (cell.entry.bits(), cell.age());
             let live = bits.present & (bits.busy | age.silent_beyond(age.life, now) ^ 1);
@@ -80,8 +81,8 @@ impl Place {
         let cell = Cell::new(bucket, details, self.home as usize + lowest_bit(candidates));
         // Another CPU may have taken it since, so judge what will be replaced.
         let (bits, age) = (cell.entry.bits(), cell.age());
-        let spent = age.silent_beyond(age.life, now)
-            | bits.weak & age.silent_beyond(give_way_ticks, now);
+        let spent =
+            age.silent_beyond(age.life, now) | bits.weak & age.silent_beyond(give_way_ticks, now);
         (bits.present == 0 || spent & (bits.busy ^ 1) != 0).then_some(cell)
     }
 

@@ -17,7 +17,7 @@ impl Columns {
         for service in services {
             columns.mark(service.counters as usize, CounterId::SERVICE_COLUMNS as usize);
             for (_, member) in service.members() {
-                columns.mark(member.counter as usize, 1);
+                columns.mark(member.counter().0 as usize, 1);
             }
         }
         columns

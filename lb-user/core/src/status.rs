@@ -22,7 +22,7 @@ pub struct Status {
     pub drops: BTreeMap<String, u64>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct InterfaceStatus {
     pub name: String,
     /// `native` or `generic`, or `detached` while the interface is gone.
@@ -118,7 +118,7 @@ impl<F: Facts> Readings<'_, F> {
         let unsettled: usize = state.lanes.iter().map(|lane| lane.unsettled.len()).sum();
 
         let backends = service.members_in_order().map(|(number, member)| {
-            let Totals { packets, bytes } = (self.totals)(CounterId(member.counter));
+            let Totals { packets, bytes } = (self.totals)(member.counter());
             BackendStatus {
                 name: member.name.to_string(),
                 address: member.address,
@@ -141,7 +141,9 @@ impl<F: Facts> Readings<'_, F> {
             table_digest: format!("{:016x}", digest(state)),
             moving_slots,
             held_slots: unsettled - moving_slots,
-            waiting_slots: moving().filter(|(lane, slot)| lane.is_waiting(slot, self.facts)).count(),
+            waiting_slots: moving()
+                .filter(|(lane, slot)| lane.is_waiting(slot, self.facts))
+                .count(),
             tracked_flows: flows.iter().copied().map(u64::from).sum(),
             failed_records: (self.totals)(counters.failed_records()).packets,
             drops: self.drops(counters, &DropReason::OF_SERVICE),

@@ -9,10 +9,7 @@ mod tcp;
 mod tests;
 mod udp;
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use lb_core::health::{Health, Probe};
 use rustc_hash::FxHashMap;
@@ -31,7 +28,6 @@ const STAGGER: Duration = Duration::from_micros(20);
 pub struct Verdict {
     pub probe: Probe,
     pub health: Health,
-    pub at: Instant,
 }
 
 pub struct Prober {

@@ -1,10 +1,6 @@
 //! One probe's loop: when to try, and what to report.
 
-use std::{
-    net::SocketAddr,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use lb_core::{
     config::CheckKind,
@@ -50,7 +46,7 @@ impl Runner {
             let mut wait = self.probe.check.interval;
             match self.try_once().await.map(|result| tracker.record(result)) {
                 Some(Some(health)) => {
-                    let verdict = Verdict { probe: self.probe.clone(), health, at: Instant::now() };
+                    let verdict = Verdict { probe: self.probe.clone(), health };
                     if verdicts.send(verdict).is_err() {
                         return;
                     }

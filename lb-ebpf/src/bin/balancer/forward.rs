@@ -2,10 +2,10 @@
 
 use core::hint::cold_path;
 
-use aya_ebpf::bindings::xdp_action::XDP_TX;
 use lb_common::{
     checksum,
-    counters::DropReason,
+    counters::{CounterId, DropReason},
+    flow::Family,
     image::{Backend, Lane, Route},
 };
 
@@ -13,7 +13,8 @@ use crate::{
     frame::{Bytes, ETHERNET, Frame},
     maps::count,
     parse::{Ip, Ipv4, Ipv6},
-    verdict::Verdict,
+    too_big,
+    verdict::{Action, SEND_BACK, drop},
 };
 
 /// `length` is the client's IP packet's, and `hash` varies the tunnel's source with the flow.
@@ -24,30 +25,40 @@ pub fn forward<I: Ip>(
     backend: &Backend,
     length: u32,
     hash: u64,
-) -> Verdict {
+) -> Action {
     // A backend that cannot be reached has an MTU of 0, so one test covers all three faults.
     if length > backend.mtu.into() {
         cold_path();
-        return match backend.route {
-            Route::NO_BACKEND => Verdict::drop_in(lane, DropReason::NoBackend),
-            Route::NO_NEXT_HOP => Verdict::drop_in(lane, DropReason::NoNextHop),
-            _ => Verdict::TooBig(lane.counters, backend.mtu),
-        };
+        return refuse(frame, lane.counters, backend, I::FAMILY);
     }
-    let spread = (hash >> 24) as u16 & backend.spread;
-    let rewritten = match backend.route {
-        Route::IN_IPV4 => wrap_in_ipv4::<I>(frame, backend, length as u16, spread),
-        Route::IN_IPV6 => wrap_in_ipv6::<I>(frame, backend, length as u16, spread),
-        _ => frame.head().map(|ethernet| set_macs(ethernet, backend)),
+    let (counters, spread) = (lane.counters, (hash >> 24) as u16 & backend.spread);
+    let rewritten = if backend.route == Route::IN_IPV4 {
+        wrap_in_ipv4::<I>(frame, backend, length as u16, spread)
+    } else if backend.route == Route::IN_IPV6 {
+        wrap_in_ipv6::<I>(frame, backend, length as u16, spread)
+    } else {
+        frame.head().map(|ethernet| set_macs(ethernet, backend))
     };
     if rewritten.is_none() {
-        return Verdict::drop_in(lane, DropReason::NoHeadroom);
+        return drop(frame, counters, DropReason::NoHeadroom);
     }
     count(backend.counter, length);
     if backend.egress == 0 || backend.egress == frame.ingress() {
-        Verdict::Send(XDP_TX)
+        SEND_BACK
     } else {
-        Verdict::Send(frame.redirect(backend.egress))
+        frame.redirect(backend.egress)
+    }
+}
+
+#[inline(never)]
+fn refuse(frame: Frame, counters: CounterId, backend: &Backend, family: Family) -> Action {
+    match backend.route {
+        Route::NO_BACKEND => drop(frame, counters, DropReason::NoBackend),
+        Route::NO_NEXT_HOP => drop(frame, counters, DropReason::NoNextHop),
+        _ => {
+            let dropped = drop(frame, counters, DropReason::TooBig);
+            too_big::answer(frame, family, backend.mtu).map_or(dropped, |()| SEND_BACK)
+        }
     }
 }
 

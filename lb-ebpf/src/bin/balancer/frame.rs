@@ -2,6 +2,7 @@
 #![allow(unsafe_code, reason = "packet memory is reached through pointers")]
 
 use aya_ebpf::{
+    bindings::xdp_md,
     helpers::{bpf_redirect, bpf_xdp_adjust_head, bpf_xdp_adjust_tail},
     programs::XdpContext,
 };
@@ -10,13 +11,23 @@ use bytemuck::Pod;
 pub const ETHERNET: usize = 14;
 
 #[derive(Clone, Copy)]
-pub struct Frame<'a>(pub &'a XdpContext);
+pub struct Frame(*mut xdp_md);
 
-impl Frame<'_> {
+impl Frame {
+    #[inline(always)]
+    pub fn new(context: &XdpContext) -> Self {
+        Self(context.ctx)
+    }
+
+    #[inline(always)]
+    pub fn context(self) -> XdpContext {
+        XdpContext::new(self.0)
+    }
+
     /// The first `N` bytes, if there are that many.
     #[inline(always)]
     pub fn head<const N: usize>(self) -> Option<Bytes<N>> {
-        Bytes::<0> { start: self.0.data() as *mut u8, end: self.0.data_end() }.at(0)
+        Bytes::<0> { start: self.context().data() as *mut u8, end: self.context().data_end() }.at(0)
     }
 
     /// Adds bytes in front. Earlier [`Bytes`] must not be used afterwards; the verifier sees
@@ -24,7 +35,7 @@ impl Frame<'_> {
     #[inline(always)]
     pub fn grow_head(self, bytes: usize) -> Option<()> {
         // SAFETY: the context is this packet's.
-        (unsafe { bpf_xdp_adjust_head(self.0.ctx, -(bytes as i32)) } == 0).then_some(())
+        (unsafe { bpf_xdp_adjust_head(self.0, -(bytes as i32)) } == 0).then_some(())
     }
 
     /// Keeps only the first `length` bytes, with the same caveat as [`Frame::grow_head`].
@@ -32,17 +43,17 @@ impl Frame<'_> {
     pub fn truncate(self, length: usize) -> Option<()> {
         let change = length as i32 - self.length() as i32;
         // SAFETY: the context is this packet's.
-        (unsafe { bpf_xdp_adjust_tail(self.0.ctx, change) } == 0).then_some(())
+        (unsafe { bpf_xdp_adjust_tail(self.0, change) } == 0).then_some(())
     }
 
     #[inline(always)]
     pub fn length(self) -> usize {
-        self.0.data_end() - self.0.data()
+        self.context().data_end() - self.context().data()
     }
 
     #[inline(always)]
     pub fn ingress(self) -> u32 {
-        self.0.ingress_ifindex() as u32
+        self.context().ingress_ifindex() as u32
     }
 
     /// The action that sends the frame out of another interface.

@@ -41,9 +41,9 @@ static CLOCK: Array<u64, 1> = Array::new();
 static BARRIER: ArrayOfMaps<Array<u64, 1>, 1> = ArrayOfMaps::new();
 
 // The controller sets these before loading, so the verifier knows them. Their initial values
-// are distinct and odd, or the linker might merge them with literals.
+// are distinct and unlikely, or the linker might merge them with literals.
 #[unsafe(no_mangle)]
-static LAST_FLAT_OFFSET: Global<u64> = Global::new(0x7475_726e_0000_0001);
+static FLAT_MASK: Global<u64> = Global::new(0x7475_726e_0000_0001);
 #[unsafe(no_mangle)]
 static COUNTER_COLUMNS: Global<u32> = Global::new(0x7475_0002);
 
@@ -52,17 +52,18 @@ pub trait Mapped: Image + Sized {
     fn open() -> Option<Self>;
 }
 
-/// An image that is one map value: a read costs a comparison and an addition.
+/// An image that is one map value: a read costs a mask, which only the verifier needs, and an
+/// addition.
 #[derive(Clone, Copy)]
 pub struct Flat {
     base: *const u8,
-    last_offset: u64,
+    mask: u64,
 }
 
 impl Mapped for Flat {
     #[inline(always)]
     fn open() -> Option<Self> {
-        Some(Self { base: IMAGE.get_ptr(0)?.cast(), last_offset: LAST_FLAT_OFFSET.load() })
+        Some(Self { base: IMAGE.get_ptr(0)?.cast(), mask: FLAT_MASK.load() })
     }
 }
 
@@ -70,9 +71,9 @@ impl Image for Flat {
     #[inline(always)]
     fn at<T: Pod>(&self, offset: u64) -> Option<&T> {
         const { assert!(size_of::<T>() as u64 <= BLOCK_ALIGN) };
-        // SAFETY: a whole block lies beyond the last offset. The controller aligns what it
+        // SAFETY: a whole block lies beyond the mask. The controller aligns what it
         // writes, and leaves it alone while the root leads to it.
-        (offset <= self.last_offset).then(|| unsafe { &*self.base.add(offset as usize).cast() })
+        Some(unsafe { &*self.base.add((offset & self.mask) as usize).cast() })
     }
 
     #[inline(always)]
@@ -82,6 +83,7 @@ impl Image for Flat {
 }
 
 /// An image of many pages, for more than the verifier lets one value hold. A read is a lookup.
+#[derive(Clone, Copy)]
 pub struct Paged;
 
 impl Mapped for Paged {
@@ -95,9 +97,10 @@ impl Image for Paged {
     #[inline(always)]
     fn at<T: Pod>(&self, offset: u64) -> Option<&T> {
         let page = IMAGE.get_ptr((offset / PAGE as u64) as u32)?.cast::<u8>();
-        let within = core::hint::black_box(offset as usize % PAGE);
+        // The controller aligns each value to its size, rounded up to a power of two.
+        let within = offset as usize & (PAGE - size_of::<T>().next_power_of_two());
         // SAFETY: as for `Flat`, and the value ends within the page.
-        (within <= PAGE - size_of::<T>()).then(|| unsafe { &*page.add(within).cast() })
+        Some(unsafe { &*page.add(within).cast() })
     }
 
     #[inline(always)]

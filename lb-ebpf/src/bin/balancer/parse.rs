@@ -1,17 +1,19 @@
 //! IPv4 and IPv6 headers behind one trait, so that the rest is written once and compiled twice.
 
-use core::hint::cold_path;
-
 use lb_common::{
     choose::Packet,
     counters::DropReason,
     flow::{Address, Family, Flow, Ports, Segment, TCP},
-    image::{Lane, ListenKey},
+    image::{Directory, Image, Lane, ListenKey},
 };
 
-use crate::frame::{Bytes, ETHERNET};
+use crate::frame::{Bytes, ETHERNET, Frame};
 
-pub type Ethernet = Bytes<ETHERNET>;
+/// In wire order.
+#[inline(always)]
+pub fn ether_type(ethernet: Bytes<ETHERNET>) -> u16 {
+    ethernet.get::<12, _>()
+}
 
 pub trait Ip: Copy {
     const FAMILY: Family;
@@ -20,7 +22,9 @@ pub trait Ip: Copy {
     /// The protocol number of this family inside a tunnel.
     const TUNNELLED: u8;
 
-    fn after(ethernet: Ethernet) -> Option<Self>;
+    fn of(frame: Frame) -> Option<Self>;
+    /// The quick way to [`Ip::transport`], which knows only headers without options.
+    fn plain(frame: Frame) -> Option<Transport<Self>>;
     fn source(self) -> Address;
     fn destination(self) -> Address;
     fn protocol(self) -> u8;
@@ -46,8 +50,16 @@ impl Ip for Ipv4 {
     const TUNNELLED: u8 = 4;
 
     #[inline(always)]
-    fn after(ethernet: Ethernet) -> Option<Self> {
-        ethernet.at(ETHERNET).map(Self)
+    fn of(frame: Frame) -> Option<Self> {
+        Some(Self(frame.head::<{ ETHERNET + 20 }>()?.part::<ETHERNET, 20>()))
+    }
+
+    #[inline(always)]
+    fn plain(frame: Frame) -> Option<Transport<Self>> {
+        let head = frame.head::<{ ETHERNET + 20 + 4 }>()?;
+        let (ip, ports) = (head.part::<ETHERNET, 20>(), head.part::<{ ETHERNET + 20 }, 4>());
+        let is_plain = ip.get::<0, u8>() == 0x45 && ip.get::<6, u16>() & Self::FRAGMENT == 0;
+        is_plain.then_some(Transport { ip: Self(ip), ports, offset: 20 })
     }
 
     #[inline(always)]
@@ -79,11 +91,9 @@ impl Ip for Ipv4 {
     fn transport(self) -> Result<Transport<Self>, DropReason> {
         let version_and_words = self.0.get::<0, u8>();
         if version_and_words.wrapping_sub(0x45) > 10 {
-            cold_path();
             return Err(DropReason::Malformed);
         }
         if self.0.get::<6, u16>() & Self::FRAGMENT != 0 {
-            cold_path();
             return Err(DropReason::Fragment);
         }
         let offset = usize::from(version_and_words & 0xf) * 4;
@@ -100,7 +110,12 @@ impl Ipv6 {
 
     #[inline(always)]
     fn address(bytes: Bytes<16>) -> Address {
-        Address([bytes.get::<0, _>(), bytes.get::<4, _>(), bytes.get::<8, _>(), bytes.get::<12, _>()])
+        Address([
+            bytes.get::<0, _>(),
+            bytes.get::<4, _>(),
+            bytes.get::<8, _>(),
+            bytes.get::<12, _>(),
+        ])
     }
 }
 
@@ -110,8 +125,16 @@ impl Ip for Ipv6 {
     const TUNNELLED: u8 = 41;
 
     #[inline(always)]
-    fn after(ethernet: Ethernet) -> Option<Self> {
-        ethernet.at(ETHERNET).map(Self)
+    fn of(frame: Frame) -> Option<Self> {
+        Some(Self(frame.head::<{ ETHERNET + 40 }>()?.part::<ETHERNET, 40>()))
+    }
+
+    #[inline(always)]
+    fn plain(frame: Frame) -> Option<Transport<Self>> {
+        let head = frame.head::<{ ETHERNET + 40 + 4 }>()?;
+        let (ip, ports) = (head.part::<ETHERNET, 40>(), head.part::<{ ETHERNET + 40 }, 4>());
+        let is_plain = ip.get::<0, u8>() >> 4 == 6;
+        is_plain.then_some(Transport { ip: Self(ip), ports, offset: 40 })
     }
 
     #[inline(always)]
@@ -142,11 +165,9 @@ impl Ip for Ipv6 {
     #[inline(always)]
     fn transport(self) -> Result<Transport<Self>, DropReason> {
         if self.0.get::<0, u8>() >> 4 != 6 {
-            cold_path();
             return Err(DropReason::Malformed);
         }
         if self.protocol() == Self::FRAGMENT_HEADER {
-            cold_path();
             return Err(DropReason::Fragment);
         }
         let ports = self.0.at(40).ok_or(DropReason::Truncated)?;
@@ -167,6 +188,12 @@ impl<I: Ip> Transport<I> {
     #[inline(always)]
     pub fn listen_key(&self) -> ListenKey {
         ListenKey::port(I::FAMILY, self.ip.protocol(), u16::from_be(self.ports.get::<2, _>()))
+    }
+
+    /// The lane that listens on exactly this packet's port.
+    #[inline(always)]
+    pub fn find_lane<'a>(&self, image: &'a impl Image, directory: &Directory) -> Option<&'a Lane> {
+        directory.lane(image, &self.ip.destination(), I::FAMILY, self.listen_key())
     }
 
     /// The IP packet's length, if the frame holds all of it and it holds the lane's header.

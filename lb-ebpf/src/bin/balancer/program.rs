@@ -7,32 +7,31 @@
 use core::hint::cold_path;
 
 use aya_ebpf::{
-    bindings::xdp_action::XDP_PASS,
     macros::{socket_filter, xdp},
     programs::{SkBuffContext, XdpContext},
 };
 use lb_common::{
     choose::{choose, slot_hash},
-    counters::DropReason,
-    image::{Directory, Image, Lane},
+    counters::{CounterId, DropReason},
+    image::{Directory, Lane},
 };
 
 use crate::{
     forward::forward,
     frame::Frame,
     maps::{self, Flat, FlowTable, Mapped, Paged},
-    parse::{Ethernet, Ip, Ipv4, Ipv6, Transport},
-    verdict::Verdict,
+    parse::{Ip, Ipv4, Ipv6, Transport, ether_type},
+    verdict::{Action, PASS, drop},
 };
 
 #[xdp]
 fn turnout(context: XdpContext) -> u32 {
-    receive::<Flat>(Frame(&context))
+    receive::<Flat>(Frame::new(&context))
 }
 
 #[xdp]
 fn turnout_paged(context: XdpContext) -> u32 {
-    receive::<Paged>(Frame(&context))
+    receive::<Paged>(Frame::new(&context))
 }
 
 /// Run by the controller, which has no other way to read the tick count.
@@ -43,59 +42,67 @@ fn read_clock(_: SkBuffContext) -> i64 {
 }
 
 #[inline(always)]
-fn receive<M: Mapped>(frame: Frame) -> u32 {
-    let Some(image) = M::open() else { return XDP_PASS };
-    let Some(ethernet): Option<Ethernet> = frame.head() else { return XDP_PASS };
-    match ethernet.get::<12, u16>() {
-        Ipv4::ETHER_TYPE => balance::<Ipv4>(frame, ethernet, &image).carry_out::<Ipv4>(frame),
-        Ipv6::ETHER_TYPE => balance::<Ipv6>(frame, ethernet, &image).carry_out::<Ipv6>(frame),
-        _ => XDP_PASS,
+fn receive<M: Mapped>(frame: Frame) -> Action {
+    let Some(ethernet) = frame.head() else { return PASS };
+    match ether_type(ethernet) {
+        Ipv4::ETHER_TYPE => balance::<Ipv4, M>(frame),
+        Ipv6::ETHER_TYPE => balance::<Ipv6, M>(frame),
+        _ => PASS,
     }
 }
 
 #[inline(always)]
-fn balance<I: Ip>(frame: Frame, ethernet: Ethernet, image: &impl Image) -> Verdict {
-    let Some(ip) = I::after(ethernet) else { return Verdict::Pass };
-    let Some(directory) = image.root().and_then(|root| image.at(root)) else {
-        return Verdict::Pass;
-    };
-    let (packet, lane) = match find_service(image, directory, ip) {
-        Ok(found) => found,
-        Err(verdict) => return verdict,
+fn balance<I: Ip, M: Mapped>(frame: Frame) -> Action {
+    if let Some(image) = M::open()
+        && let Some(directory) = image.directory()
+        && let Some(packet) = I::plain(frame)
+        && let Some(lane) = packet.find_lane(&image, directory)
+    {
+        return serve(frame, &image, directory, lane, packet);
+    }
+    balance_uncommon::<I, M>(frame)
+}
+
+#[inline(always)]
+fn serve<I: Ip>(
+    frame: Frame,
+    image: &impl Mapped,
+    directory: &Directory,
+    lane: &Lane,
+    packet: Transport<I>,
+) -> Action {
+    let Some(length) = packet.whole_length(lane) else {
+        return drop(frame, CounterId::HOST, DropReason::Truncated);
     };
     let hash = slot_hash(directory, &packet);
-    let Some(length) = packet.whole_length(lane) else {
-        return Verdict::drop(DropReason::Truncated);
-    };
     let Some(backend) = choose(image, lane, hash, &packet, &FlowTable) else {
-        return Verdict::drop_in(lane, DropReason::NoBackend);
+        return drop(frame, lane.counters, DropReason::NoBackend);
     };
     forward::<I>(frame, lane, backend, length, hash)
 }
 
-/// The packet's lane, or else what becomes of a packet that has none.
+/// IPv4 options, port ranges, and all that no service takes. Its own copy of `serve` spares
+/// the common one from merging with it.
 #[inline(always)]
-fn find_service<'a, I: Ip>(
-    image: &'a impl Image,
-    directory: &Directory,
-    ip: I,
-) -> Result<(Transport<I>, &'a Lane), Verdict> {
-    let packet = ip.transport();
-    if let Ok(packet) = packet
-        && let Some(lane) = directory.lane(image, &ip.destination(), I::FAMILY, packet.listen_key())
-    {
-        return Ok((packet, lane));
-    }
+fn balance_uncommon<I: Ip, M: Mapped>(frame: Frame) -> Action {
     cold_path();
-
-    let address = directory.address(image, &ip.destination(), I::FAMILY).ok_or(Verdict::Pass)?;
-    let reason = match packet {
-        Ok(packet) => match address.lane(image, packet.listen_key()) {
-            Some(lane) => return Ok((packet, lane)),
-            None => DropReason::NoService,
-        },
-        Err(reason) => reason,
+    let (Some(image), Some(ip)) = (M::open(), I::of(frame)) else { return PASS };
+    let Some(directory) = image.directory() else { return PASS };
+    let Some(address) = directory.address(&image, &ip.destination(), I::FAMILY) else {
+        return PASS;
     };
     // The kernel would route a packet for an address that it does not hold back to the router.
-    Err(if address.host_holds == 0 { Verdict::drop(reason) } else { Verdict::Pass })
+    let refuse = |reason| match address.host_holds {
+        0 => drop(frame, CounterId::HOST, reason),
+        _ => PASS,
+    };
+    let packet = match ip.transport() {
+        Ok(packet) => packet,
+        Err(reason) => return refuse(reason),
+    };
+    let lane = packet.find_lane(&image, directory);
+    match lane.or_else(|| address.lane(&image, packet.listen_key())) {
+        Some(lane) => serve(frame, &image, directory, lane, packet),
+        None => refuse(DropReason::NoService),
+    }
 }

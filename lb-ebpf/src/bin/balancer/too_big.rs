@@ -12,14 +12,13 @@ use crate::{
 const QUOTE: usize = 128;
 const ICMP: usize = 8 + QUOTE;
 
-/// Whether the frame now holds an answer.
-#[inline(never)]
-pub fn answer(frame: Frame, family: Family, mtu: u16) -> bool {
+/// `None` if the packet gets no answer.
+#[inline(always)]
+pub fn answer(frame: Frame, family: Family, mtu: u16) -> Option<()> {
     match family {
         Family::V4 => answer_ipv4(frame, mtu),
         Family::V6 => answer_ipv6(frame, mtu),
     }
-    .is_some()
 }
 
 /// RFC 1191: "fragmentation needed".

@@ -4,75 +4,46 @@ use core::hint::cold_path;
 
 use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS, XDP_TX};
 use aya_log_ebpf::debug;
-use lb_common::{
-    counters::{CounterId, DropReason},
-    flow::Family,
-    image::Lane,
-};
+use lb_common::counters::{CounterId, DropReason};
 
 use crate::{
     frame::Frame,
     maps::count,
-    parse::Ip,
-    too_big,
+    parse::{Ip, Ipv4, Ipv6, ether_type},
 };
 
-pub enum Verdict {
-    /// Not ours.
-    Pass,
-    /// Rewritten and counted: this XDP action sends it on.
-    Send(u32),
-    Drop(CounterId, DropReason),
-    /// Dropped, and the client is told what would fit.
-    TooBig(CounterId, u16),
+/// What the program returns to the driver.
+pub type Action = u32;
+
+/// Not ours, and untouched.
+pub const PASS: Action = XDP_PASS;
+/// Out of the interface that it came in by.
+pub const SEND_BACK: Action = XDP_TX;
+
+/// `counters` are the host's or a service's, as the reason has it.
+#[inline(always)]
+pub fn drop(frame: Frame, counters: CounterId, reason: DropReason) -> Action {
+    cold_path();
+    note_drop(frame, counters, reason);
+    XDP_DROP
 }
 
-impl Verdict {
-    #[inline(always)]
-    pub fn drop(reason: DropReason) -> Self {
-        cold_path();
-        Self::Drop(CounterId::HOST, reason)
-    }
-
-    #[inline(always)]
-    pub fn drop_in(lane: &Lane, reason: DropReason) -> Self {
-        cold_path();
-        Self::Drop(lane.counters, reason)
-    }
-
-    #[inline(always)]
-    pub fn carry_out<I: Ip>(self, frame: Frame) -> u32 {
-        match self {
-            Self::Pass => XDP_PASS,
-            Self::Send(action) => action,
-            Self::Drop(counters, reason) => {
-                note_drop::<I>(frame, counters, reason);
-                XDP_DROP
-            }
-            Self::TooBig(counters, mtu) => {
-                note_drop::<I>(frame, counters, DropReason::TooBig);
-                if too_big::answer(frame, I::FAMILY, mtu) { XDP_TX } else { XDP_DROP }
-            }
-        }
-    }
-}
-
-/// The log lines cost nothing unless the controller loads the program with their level on.
+// Not `#[cold]`: that makes a second text section, and aya 0.14 then links calls wrongly.
 #[inline(never)]
-fn note_drop<I: Ip>(frame: Frame, counters: CounterId, reason: DropReason) {
+fn note_drop(frame: Frame, counters: CounterId, reason: DropReason) {
     count(counters.drops(reason), frame.length() as u32);
-    let Some(ip) = frame.head().and_then(I::after) else { return };
-    let (from, to) = (ip.source().0, ip.destination().0);
-    // The controller puts the reason's name in place of its number.
-    let reason = reason as u8;
-    match I::FAMILY {
-        Family::V4 => {
-            let (from, to) = (u32::from_be(from[0]), u32::from_be(to[0]));
-            debug!(frame.0, "{} {:i} > {:i}", reason, from, to);
+
+    // These lines cost nothing unless the controller loads the program with their level on.
+    // It puts the reason's name in place of its number.
+    let (context, reason) = (frame.context(), reason as u8);
+    let Some(ethernet) = frame.head() else { return };
+    if ether_type(ethernet) == Ipv4::ETHER_TYPE {
+        if let Some(ip) = Ipv4::of(frame) {
+            let [from, to] = [ip.source(), ip.destination()].map(|a| u32::from_be(a.0[0]));
+            debug!(&context, "{} {:i} > {:i}", reason, from, to);
         }
-        Family::V6 => {
-            let [from, to]: [[u8; 16]; 2] = bytemuck::must_cast([from, to]);
-            debug!(frame.0, "{} {:i} > {:i}", reason, from, to);
-        }
+    } else if let Some(ip) = Ipv6::of(frame) {
+        let [from, to]: [[u8; 16]; 2] = bytemuck::must_cast([ip.source(), ip.destination()]);
+        debug!(&context, "{} {:i} > {:i}", reason, from, to);
     }
 }

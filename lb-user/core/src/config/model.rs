@@ -90,6 +90,13 @@ pub enum Protocol {
 }
 
 impl Protocol {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tcp => "tcp",
+            Self::Udp => "udp",
+        }
+    }
+
     pub fn number(self) -> u8 {
         match self {
             Self::Tcp => lb_common::flow::TCP,

@@ -51,9 +51,12 @@ impl FlowTable<'_> {
         now: Now,
     ) -> Result<FlowList, UnknownName> {
         let backends = filter.backend.iter().cloned().collect();
-        let selected = balancer.select(&Selection { backends, service: filter.service.clone() }, true)?;
+        let selected =
+            balancer.select(&Selection { backends, service: filter.service.clone() }, true)?;
         let lanes: FxHashMap<_, _> = (balancer.select_services(filter.service.as_deref())?.iter())
-            .flat_map(|s| s.state.lanes.iter().map(move |lane| (lane.id, (&s.state, lane.protocol))))
+            .flat_map(|s| {
+                s.state.lanes.iter().map(move |lane| (lane.id, (&s.state, lane.protocol)))
+            })
             .collect();
 
         let mut list = FlowList { total: 0, flows: Vec::new() };
@@ -74,7 +77,8 @@ impl FlowTable<'_> {
             }
             list.total += 1;
             if list.flows.len() < filter.limit {
-                let left = cell.age().seen.wrapping_add(cell.age().life).wrapping_sub(now.moment.tick());
+                let left =
+                    cell.age().seen.wrapping_add(cell.age().life).wrapping_sub(now.moment.tick());
                 list.flows.push(TrackedFlow {
                     service: service.name.to_string(),
                     protocol,

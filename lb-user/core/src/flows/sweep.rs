@@ -91,7 +91,13 @@ impl Sweep {
     }
 
     /// Sweeps some buckets. `in_force` must stay in force until this returns.
-    pub fn run(&mut self, in_force: &Balancer, table: FlowTable, buckets: Range<usize>, now: Moment) {
+    pub fn run(
+        &mut self,
+        in_force: &Balancer,
+        table: FlowTable,
+        buckets: Range<usize>,
+        now: Moment,
+    ) {
         for (index, census) in self.census.services.iter_mut().enumerate() {
             let current = in_force.services.get(index);
             census.stale |= current.is_none_or(|current| !Arc::ptr_eq(current, &census.service));

@@ -20,7 +20,8 @@ pub enum AdoptError {
 
 /// The header of an image whose layout this release knows.
 pub fn header(bytes: &[u8]) -> Result<&Header, AdoptError> {
-    match bytes.header() {
+    match bytes.get(..size_of::<Header>()).and_then(|b| bytemuck::try_from_bytes::<Header>(b).ok())
+    {
         Some(header) if header.magic != MAGIC => Err(AdoptError::Foreign),
         Some(header) if header.version == LAYOUT_VERSION => Ok(header),
         Some(header) if header.version > LAYOUT_VERSION => Err(AdoptError::Later(header.version)),
@@ -53,7 +54,8 @@ fn service(bytes: &[u8], manifest: &Block) -> Option<ServiceState> {
 
     // Every lane holds the same table.
     let slots = lanes.first().filter(|layout| layout.slot_shift <= 2)?.slots(block, table_size);
-    let table = (0..table_size).map(|slot| Some(slots.slot(bytes, slot)?.current()).filter(is_member));
+    let table =
+        (0..table_size).map(|slot| Some(slots.slot(&bytes, slot)?.current()).filter(is_member));
     state.table = table.collect::<Option<Vec<_>>>()?.into();
 
     for (lane, layout) in state.lanes.iter_mut().zip(lanes) {

@@ -55,10 +55,15 @@ impl ListenIndex {
         for (index, service) in services.iter().enumerate() {
             for listen in &service.listens {
                 let (address, lane) = (listen.address, (index, listen.protocol));
-                let key = |port| ListenKey::port(Family::of(address), listen.protocol.number(), port);
+                let key =
+                    |port| ListenKey::port(Family::of(address), listen.protocol.number(), port);
                 let ranges = addresses.entry(address).or_default();
                 if listen.first_port == listen.last_port {
-                    keys.push(Key { address, key: key(listen.first_port), target: Target::Port(lane) });
+                    keys.push(Key {
+                        address,
+                        key: key(listen.first_port),
+                        target: Target::Port(lane),
+                    });
                 } else {
                     ranges.push((key(listen.first_port), key(listen.last_port), lane));
                 }
@@ -78,7 +83,8 @@ impl ListenIndex {
     }
 
     pub fn size(&self) -> u64 {
-        let displacements = size_of_val(&*self.placement.displacements).next_multiple_of(CACHE_LINE);
+        let displacements =
+            size_of_val(&*self.placement.displacements).next_multiple_of(CACHE_LINE);
         ((self.entry_count() + self.range_count) * size_of::<Listen>() + displacements) as u64
     }
 
@@ -95,7 +101,8 @@ impl ListenIndex {
         listens.fill(Listen::zeroed());
         let mut next_range = self.entry_count();
 
-        for (Key { address, key, target }, &entry) in self.keys.iter().zip(&self.placement.entries) {
+        for (Key { address, key, target }, &entry) in self.keys.iter().zip(&self.placement.entries)
+        {
             let listen = |key, last, lane| Listen { address: (*address).into(), key, last, lane };
             let value = match target {
                 Target::Port((service, protocol)) => lane(*service, *protocol),
@@ -143,8 +150,8 @@ impl Placement {
     fn with(directory: Directory, keys: &[Key]) -> Option<Self> {
         let mut groups = vec![Vec::new(); directory.group_mask as usize + 1];
         for (index, Key { address, key, .. }) in keys.iter().enumerate() {
-            let hash = directory.listen_hash.of(&(*address).into(), Family::of(*address), key.0);
-            let (group, entry) = directory.group_and_entry(hash);
+            let (group, entry) =
+                directory.group_and_entry(&(*address).into(), Family::of(*address), *key);
             let group = &mut groups[group as usize];
             if group.iter().any(|&(_, other)| other == entry) {
                 return None;

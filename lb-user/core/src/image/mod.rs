@@ -11,7 +11,7 @@ pub use adopt::{AdoptError, adopt, header};
 use bytemuck::Pod;
 use lb_common::{
     hash::FlowHash,
-    image::{Directory, Header, LAYOUT_VERSION, Lane, MAGIC},
+    image::{Directory, Header, LAYOUT_VERSION, Lane, MAGIC, MAX_FLAT_SIZE},
 };
 pub(crate) use listens::ListenIndex;
 use rustc_hash::FxHashMap;
@@ -68,22 +68,16 @@ pub struct Staged {
 }
 
 /// Blocks that packets may go on reading for a moment after a switch.
-#[derive(Default)]
 pub struct Retired(Vec<Block>);
 
-impl Retired {
-    pub fn merge(&mut self, other: Self) {
-        self.0.extend(other.0);
-    }
-}
-
-/// A size for an image that holds `balancer`, with room to rewrite all of it, and for slots
-/// to start moving without the wait for a larger one.
+/// A size for an image that holds `balancer`, with room for slots to start moving without the
+/// wait for a larger one.
 pub fn size_for(balancer: &Balancer) -> u64 {
     const MIB: u64 = 1 << 20;
     let services: u64 = balancer.services.iter().map(|service| service::estimate(service)).sum();
     let used = services + balancer.blueprint.index.size();
-    (2 * used + (16 * used).min(64 * MIB)).next_multiple_of(MIB)
+    let size = (used + used / 2 + (16 * used).min(32 * MIB)).next_multiple_of(MIB);
+    if size <= MAX_FLAT_SIZE { size.next_power_of_two() } else { size }
 }
 
 impl Writer {
@@ -123,7 +117,10 @@ impl Writer {
         old.retain(|key, _| !self.services.contains_key(key));
         let root = directory.start;
         let retired = old.into_values().map(|placed| placed.block);
-        Ok(Staged { root, retired: Retired(retired.chain(self.directory.replace(directory)).collect()) })
+        Ok(Staged {
+            root,
+            retired: Retired(retired.chain(self.directory.replace(directory)).collect()),
+        })
     }
 
     /// Call once every packet that was under way at the switch has finished.

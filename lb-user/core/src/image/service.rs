@@ -109,7 +109,11 @@ impl<'a> ServiceBlock<'a> {
             let lane = self.lane(lane_state, layout.slots(block.start, table_size));
             for (member, number) in state.members.iter().zip(0..) {
                 let record = member.as_ref().map(|m| self.backend(m, lane_state.protocol));
-                put(bytes, lane.backend_offset(Number(number)), &[record.unwrap_or(Backend::zeroed())]);
+                put(
+                    bytes,
+                    lane.backend_offset(Number(number)),
+                    &[record.unwrap_or(Backend::zeroed())],
+                );
             }
             write_slots(bytes, &lane, &state.table, &lane_state.unsettled);
             put(bytes, block.start + layout.unsettled, &lane_state.unsettled);
@@ -140,7 +144,7 @@ impl<'a> ServiceBlock<'a> {
     fn backend(&self, member: &Member, protocol: Protocol) -> Backend {
         let unreachable = Backend {
             route: Route::NO_NEXT_HOP,
-            counter: CounterId(member.counter),
+            counter: member.counter(),
             generation: member.generation(protocol),
             takes_new: member.takes_new.into(),
             ..Backend::zeroed()

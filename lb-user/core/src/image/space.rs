@@ -12,14 +12,16 @@ pub(super) struct Space(BTreeMap<u64, u64>);
 
 impl Space {
     pub fn new(all: Block) -> Self {
-        let (start, end) = (all.start.next_multiple_of(BLOCK_ALIGN), all.end / BLOCK_ALIGN * BLOCK_ALIGN);
+        let (start, end) =
+            (all.start.next_multiple_of(BLOCK_ALIGN), all.end / BLOCK_ALIGN * BLOCK_ALIGN);
         Self([(start, end)].into())
     }
 
     /// From the first gap that is long enough, which keeps the end of the image in one piece.
     pub fn take(&mut self, length: u64) -> Result<Block, Full> {
         let length = length.next_multiple_of(BLOCK_ALIGN);
-        let (&start, &end) = self.0.iter().find(|(start, end)| *end - *start >= length).ok_or(Full)?;
+        let (&start, &end) =
+            self.0.iter().find(|(start, end)| *end - *start >= length).ok_or(Full)?;
         self.0.remove(&start);
         if start + length < end {
             self.0.insert(start + length, end);

@@ -46,14 +46,11 @@ impl Balancer {
         name: Option<&str>,
     ) -> Result<&[Arc<Service>], UnknownName> {
         let Some(name) = name else { return Ok(&self.services) };
-        match self.services.binary_search_by(|service| (*service.state.name).cmp(name)) {
-            Ok(index) => Ok(&self.services[index..=index]),
-            Err(_) => Err(UnknownName {
-                kind: "service",
-                name: name.to_owned(),
-                known: list(self.services.iter().map(|service| &*service.state.name)),
-            }),
-        }
+        self.service(name).map(std::slice::from_ref).ok_or_else(|| UnknownName {
+            kind: "service",
+            name: name.to_owned(),
+            known: list(self.services.iter().map(|service| &*service.state.name)),
+        })
     }
 
     /// The backends that `selection` means. Removed ones count only if `removed_too`.
@@ -70,7 +67,11 @@ impl Balancer {
             if matches.peek().is_none() {
                 let mut seen = FxHashSet::default();
                 let names = members().map(|(_, m)| &*m.name).filter(|name| seen.insert(*name));
-                return Err(UnknownName { kind: "backend", name: name.clone(), known: list(names) });
+                return Err(UnknownName {
+                    kind: "backend",
+                    name: name.clone(),
+                    known: list(names),
+                });
             }
             for (service, member) in matches {
                 let names = selected.entry(service.state.name.to_string()).or_default();

@@ -127,7 +127,8 @@ impl LaneState {
         let mut listed = self.unsettled.iter().map(|slot| (*slot, true)).peekable();
         let mut slots = Vec::new();
         if !std::ptr::eq(old, new) {
-            for (index, (&before, _)) in old.iter().zip(new).enumerate().filter(|(_, (a, b))| a != b)
+            for (index, (&before, _)) in
+                old.iter().zip(new).enumerate().filter(|(_, (a, b))| a != b)
             {
                 slots.extend(std::iter::from_fn(|| {
                     listed.next_if(|(slot, _)| slot.slot as usize <= index)

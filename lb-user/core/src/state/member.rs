@@ -7,7 +7,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use lb_common::tracking::Entry;
+use lb_common::{counters::CounterId, tracking::Entry};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -42,7 +42,7 @@ pub struct Member {
     pub name: Arc<str>,
     pub address: IpAddr,
     pub weight: u16,
-    pub(crate) counter: u32,
+    counter: u32,
     /// What its checks say. `None` before their first results.
     pub(crate) checked: Option<Health>,
     #[serde(skip, default = "unresolved")]
@@ -52,7 +52,7 @@ pub struct Member {
     /// Set once it is no longer in the file, to the way that it is known to work: the same
     /// edit may have changed that for its successors.
     pub(crate) removed: Option<Arc<Setup>>,
-    pub(crate) takes_new: bool,
+    pub takes_new: bool,
     /// Since when it has been both down and given no new flows.
     failing: Option<Moment>,
     /// For TCP and for UDP.
@@ -111,6 +111,10 @@ impl Member {
             condition: Condition::Down,
             since: now.wall,
         }
+    }
+
+    pub fn counter(&self) -> CounterId {
+        CounterId(self.counter)
     }
 
     pub(crate) fn is_healthy(&self) -> bool {

@@ -56,6 +56,11 @@ impl Balancer {
         &self.services
     }
 
+    pub fn service(&self, name: &str) -> Option<&Arc<Service>> {
+        let index = self.services.binary_search_by(|service| (*service.state.name).cmp(name));
+        Some(&self.services[index.ok()?])
+    }
+
     /// Brings health, tables, cuts and slots' clocks up to date.
     #[must_use]
     pub fn step(&self, facts: &impl Facts, now: Now, scope: Scope) -> Self {

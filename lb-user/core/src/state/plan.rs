@@ -53,7 +53,8 @@ impl Balancer {
         let mut vanished: BTreeSet<usize> = (0..states.len()).collect();
 
         let mut services = Vec::new();
-        for (new, old) in next.services.iter().zip(predecessors(&blueprint.config.services, &states))
+        for (new, old) in
+            next.services.iter().zip(predecessors(&blueprint.config.services, &states))
         {
             services.extend(match old {
                 None => Some(ServicePlan::whole(new, "added")),
@@ -63,7 +64,8 @@ impl Balancer {
                 }
             });
         }
-        services.extend(vanished.iter().map(|&old| ServicePlan::whole(&self.services[old], "removed")));
+        services
+            .extend(vanished.iter().map(|&old| ServicePlan::whole(&self.services[old], "removed")));
         let needs_force = services.iter().any(|service| service.needs_force);
         Ok(Plan { changes: top_level_changes(self.config(), next.config()), services, needs_force })
     }
@@ -157,9 +159,13 @@ impl<F: Facts> Facts for Hopeful<'_, F> {
         interfaces: &[At<String>],
     ) -> Result<NextHop, NoPath> {
         match self.0.next_hop(backend, forward, interfaces) {
-            Err(NoPath::Pending) => {
-                Ok(NextHop { to: [0; 6], from: [0; 6], egress: None, mtu: 0, source: Some(backend) })
-            }
+            Err(NoPath::Pending) => Ok(NextHop {
+                to: [0; 6],
+                from: [0; 6],
+                egress: None,
+                mtu: 0,
+                source: Some(backend),
+            }),
             known => known,
         }
     }

@@ -203,7 +203,8 @@ impl<'a> Reload<'a> {
             .filter_map(|(_, member)| Some((&*member.name, member.leaving?)))
             .collect();
         let in_use: Vec<bool> = members.iter().map(Option::is_some).collect();
-        let mut free = (1..=Number::MAX.0).map(Number).filter(|n| in_use.get(n.index()) != Some(&true));
+        let mut free =
+            (1..=Number::MAX.0).map(Number).filter(|n| in_use.get(n.index()) != Some(&true));
 
         let mut numbers = vec![Number::NONE];
         for backend in &config.backends {
@@ -232,7 +233,8 @@ impl<'a> Reload<'a> {
     }
 
     fn lanes(&mut self, config: &ServiceConfig, old: Option<&ServiceState>) -> Vec<LaneState> {
-        let listens_on = |protocol: &Protocol| config.listens.iter().any(|l| l.protocol == *protocol);
+        let listens_on =
+            |protocol: &Protocol| config.listens.iter().any(|l| l.protocol == *protocol);
         let lane = |protocol| {
             let recording = match config.track {
                 _ if config.idle_timeout.of(protocol).is_zero() => Recording::Never,

@@ -1,0 +1,135 @@
+//! `drain` and `enable`, and waiting for them to take effect.
+
+use std::{
+    collections::BTreeMap,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail};
+use lb_core::{
+    config::parse_duration,
+    state::{Condition, Drains, Selection},
+};
+
+use super::output::Format;
+use crate::{
+    control::{BackendProgress, Request, client},
+    instance::Instance,
+};
+
+const POLL: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct DrainArgs {
+    #[command(flatten)]
+    common: Common,
+    /// Return only once no client packet has gone to them for --idle
+    #[arg(long)]
+    wait: bool,
+    /// How long a silence --wait waits for
+    #[arg(long, default_value = "10s", value_parser = parse_duration, value_name = "DURATION")]
+    idle: Duration,
+}
+
+#[derive(clap::Args)]
+pub struct EnableArgs {
+    #[command(flatten)]
+    common: Common,
+    /// Return only once they are up
+    #[arg(long)]
+    wait: bool,
+}
+
+#[derive(clap::Args)]
+struct Common {
+    /// By name or address
+    #[arg(required = true, value_name = "BACKEND")]
+    backends: Vec<String>,
+    /// Only in this service, and not in all that have them
+    #[arg(long)]
+    service: Option<String>,
+    /// Exit 1 if --wait takes longer than this
+    #[arg(long, requires = "wait", value_parser = parse_duration, value_name = "DURATION")]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn drain(instance: &Instance, args: DrainArgs) -> Result<()> {
+    let mut backends = args.common.send(instance, true)?;
+    let mut emptied: Vec<_> =
+        backends.iter().filter(|b| !b.service_takes_new).map(|b| &b.service).collect();
+    emptied.dedup();
+    for service in emptied {
+        eprintln!("warning: service {service:?} now has no backend that takes new flows");
+    }
+    if args.wait {
+        let mut last_packet = BTreeMap::new();
+        backends = args.common.wait(instance, backends, "still getting packets", |backend| {
+            let key = (backend.service.clone(), backend.backend.clone(), backend.address);
+            let seen = (backend.packets, Instant::now());
+            let last = last_packet.entry(key).or_insert(seen);
+            if last.0 != backend.packets {
+                *last = seen;
+            }
+            last.1.elapsed() >= args.idle
+        })?;
+    }
+    args.common.print(&backends)
+}
+
+pub fn enable(instance: &Instance, args: EnableArgs) -> Result<()> {
+    let mut backends = args.common.send(instance, false)?;
+    if args.wait {
+        backends =
+            args.common.wait(instance, backends, "not up", |b| b.state != Condition::Down)?;
+    }
+    args.common.print(&backends)
+}
+
+impl Common {
+    fn send(&self, instance: &Instance, drained: bool) -> Result<Vec<BackendProgress>> {
+        let selection =
+            Selection { backends: self.backends.clone(), service: self.service.clone() };
+        client::ask(instance, &Request::Drain { selection, drained })
+    }
+
+    /// Polls until `is_done` holds for all, and says that the others are `unfinished` if time
+    /// runs out.
+    fn wait(
+        &self,
+        instance: &Instance,
+        mut backends: Vec<BackendProgress>,
+        unfinished: &str,
+        mut is_done: impl FnMut(&BackendProgress) -> bool,
+    ) -> Result<Vec<BackendProgress>> {
+        let mut names = Drains::new();
+        for backend in &backends {
+            names.entry(backend.service.clone()).or_default().insert(backend.backend.clone());
+        }
+        let (request, started) = (Request::Progress(names), Instant::now());
+        loop {
+            let awaited: Vec<_> = backends.iter().filter(|backend| !is_done(backend)).collect();
+            let Some(first) = awaited.first() else { return Ok(backends) };
+            if let Some(timeout) = self.timeout.filter(|timeout| started.elapsed() >= *timeout) {
+                let timeout = humantime::format_duration(timeout);
+                bail!(
+                    "after {timeout}, {} of service {:?} is {unfinished}",
+                    first.backend,
+                    first.service
+                );
+            }
+            thread::sleep(POLL);
+            backends = client::ask(instance, &request)?;
+        }
+    }
+
+    fn print(&self, backends: &Vec<BackendProgress>) -> Result<()> {
+        self.format.print(backends, |backends| {
+            let line =
+                |b: &BackendProgress| format!("{}: {} is {}", b.service, b.backend, b.state.name());
+            backends.iter().map(line).collect::<Vec<_>>().join("\n")
+        })
+    }
+}

@@ -1,0 +1,200 @@
+//! The command line.
+
+mod drain;
+mod output;
+mod render;
+
+use std::{
+    io::IsTerminal,
+    net::IpAddr,
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use ipnet::IpNet;
+use lb_core::flows::FlowFilter;
+use output::Format;
+use serde::Serialize;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+use crate::{
+    backend, config_file,
+    control::{Request, client},
+    controller,
+    host::requirements,
+    instance::Instance,
+    text::count,
+};
+
+const DEFAULT_FILE: &str = "/etc/turnout/turnout.toml";
+
+/// A layer-4 load balancer on XDP.
+#[derive(Parser)]
+#[command(name = "turnout", version)]
+pub struct Cli {
+    /// Which of this host's balancers is meant
+    #[arg(
+        long,
+        global = true,
+        env = "TURNOUT_INSTANCE",
+        default_value = "default",
+        value_name = "NAME"
+    )]
+    instance: Instance,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Attach, or adopt what an earlier run left, then check health and serve commands
+    Run {
+        #[arg(default_value = DEFAULT_FILE)]
+        file: PathBuf,
+        /// Start even if the file's changes break live connections
+        #[arg(long)]
+        force: bool,
+        /// error, warn, info or debug, which logs each dropped packet
+        #[arg(long, env = "TURNOUT_LOG", default_value = "info", value_name = "LEVEL")]
+        log: LevelFilter,
+    },
+    /// Validate a file, without root or a network
+    Check {
+        #[arg(default_value = DEFAULT_FILE)]
+        file: PathBuf,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show what a reload would change, and the share of slots that would move
+    Plan {
+        /// [default: the running controller's file]
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Apply the file, all or nothing, and return when it is in force
+    Reload {
+        /// Apply it even if that breaks live connections
+        #[arg(long)]
+        force: bool,
+    },
+    /// Show services, backends, health, shares and drops
+    Status {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Give backends no new flows, and let them keep the ones that they have
+    Drain(drain::DrainArgs),
+    /// Put drained backends back in rotation
+    Enable(drain::EnableArgs),
+    /// List the tracked flows
+    Flows {
+        /// Only those of this service
+        #[arg(long)]
+        service: Option<String>,
+        /// Only those of this backend, by name or address
+        #[arg(long)]
+        backend: Option<String>,
+        /// Only those from this address or prefix
+        #[arg(long, value_parser = address_or_prefix)]
+        client: Option<IpNet>,
+        /// List no more than this many
+        #[arg(long, default_value_t = 10_000)]
+        limit: usize,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// End forwarding and the controller, and remove all that they added to the host
+    Detach,
+    /// Run on a backend: hold the service addresses, and unwrap tunnels to them
+    Backend(backend::Args),
+}
+
+impl Cli {
+    pub fn run(self) -> Result<()> {
+        let instance = &self.instance;
+        match self.command {
+            Command::Run { file, force, log } => {
+                start_log(log);
+                block_on(controller::run(instance, &file, force))
+            }
+            Command::Check { file, format } => check(&file, format),
+            Command::Plan { file, format } => {
+                let file = file.map(std::path::absolute).transpose()?;
+                format.print(&client::ask(instance, &Request::Plan { file })?, render::plan)
+            }
+            Command::Reload { force } => {
+                client::ask::<()>(instance, &Request::Reload { force })?;
+                output::print("reloaded")
+            }
+            Command::Status { format } => {
+                format.print(&client::ask(instance, &Request::Status)?, render::status)
+            }
+            Command::Drain(args) => drain::drain(instance, args),
+            Command::Enable(args) => drain::enable(instance, args),
+            Command::Flows { service, backend, client, limit, format } => {
+                let request = Request::Flows(FlowFilter { service, backend, client, limit });
+                format.print(&client::ask(instance, &request)?, render::flows)
+            }
+            Command::Detach => detach(instance),
+            Command::Backend(args) => block_on(backend::run(args, &instance.run_dir())),
+        }
+    }
+}
+
+fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
+    // `work` has this thread. Probes get their own, so a long reload cannot time them out.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_background();
+    outcome
+}
+
+fn start_log(level: LevelFilter) {
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_target(false);
+    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    tracing_subscriber::registry().with(lines).with(ours).init();
+}
+
+fn check(file: &Path, format: Format) -> Result<()> {
+    #[derive(Serialize)]
+    struct Summary {
+        services: usize,
+        backends: usize,
+    }
+    let services = config_file::load(file)?.services;
+    let backends = services.iter().map(|service| service.backends.len()).sum();
+    format.print(&Summary { services: services.len(), backends }, |summary| {
+        let (services, backends) =
+            (count(summary.services, "service"), count(summary.backends, "backend"));
+        format!("{} is valid: {services}, {backends}", file.display())
+    })
+}
+
+fn detach(instance: &Instance) -> Result<()> {
+    requirements::root()?;
+    loop {
+        if let Some(_lock) = instance.lock()? {
+            controller::remove_all(instance)?;
+            break;
+        }
+        if client::try_ask::<()>(instance, &Request::Detach)?.is_some() {
+            break;
+        }
+        // A controller is between taking the lock and listening, or between closing both.
+        thread::sleep(Duration::from_millis(20));
+    }
+    output::print("detached")
+}
+
+fn address_or_prefix(text: &str) -> Result<IpNet, ipnet::AddrParseError> {
+    text.parse::<IpAddr>().map(IpNet::from).or_else(|_| text.parse())
+}

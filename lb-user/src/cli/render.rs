@@ -1,0 +1,119 @@
+//! Reports as text for people.
+
+use std::collections::BTreeMap;
+
+use comfy_table::{CellAlignment, Table, presets::NOTHING};
+use lb_core::{
+    flows::FlowList,
+    state::Plan,
+    status::{ServiceStatus, Status},
+};
+
+use crate::text::count;
+
+/// `numeric` are the columns that align to the right.
+fn table<const N: usize>(
+    header: [&str; N],
+    numeric: &[usize],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    table.load_style(NOTHING).set_header(header).add_rows(rows);
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        if numeric.contains(&index) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.1}%", share * 100.0)
+}
+
+fn drops(drops: &BTreeMap<String, u64>) -> Option<String> {
+    let seen = drops.iter().filter(|(_, packets)| **packets > 0);
+    let seen: Vec<_> = seen.map(|(reason, packets)| format!("{reason} {packets}")).collect();
+    (!seen.is_empty()).then(|| format!("drops: {}", seen.join(", ")))
+}
+
+pub fn status(status: &Status) -> String {
+    let mut host: Vec<_> =
+        status.interfaces.iter().map(|i| format!("interface {}: {}", i.name, i.xdp)).collect();
+    let flows = &status.flow_table;
+    host.push(format!("flow table: {} of {} entries", flows.entries, flows.capacity));
+    host.extend(drops(&status.drops));
+    let sections = [host.join("\n")].into_iter().chain(status.services.iter().map(service));
+    sections.collect::<Vec<_>>().join("\n\n")
+}
+
+fn service(service: &ServiceStatus) -> String {
+    let ServiceStatus { name, moving_slots, held_slots, waiting_slots, .. } = service;
+    let rows = service.backends.iter().map(|backend| {
+        let removed = backend.removed.then_some("removed from the file");
+        [
+            backend.name.clone(),
+            backend.state.name().to_owned(),
+            backend.weight.to_string(),
+            percent(f64::from(backend.slots) / service.table_size as f64),
+            backend.tracked_flows.to_string(),
+            backend.packets.to_string(),
+            backend.bytes.to_string(),
+            backend.reason.as_deref().or(removed).unwrap_or_default().to_owned(),
+        ]
+    });
+    let header = ["BACKEND", "STATE", "WEIGHT", "SHARE", "TRACKED", "PACKETS", "BYTES", ""];
+    let mut lines = vec![
+        format!("service {name} on {}", service.listen.join(", ")),
+        table(header, &[2, 3, 4, 5, 6], rows),
+    ];
+    if moving_slots + held_slots > 0 {
+        lines.push(format!("slots: {moving_slots} moving, {held_slots} held"));
+    }
+    if *waiting_slots > 0 {
+        let slots = count(*waiting_slots, "slot");
+        lines.push(format!("the flow table is full, which delays {slots}; raise `max_flows`"));
+    }
+    lines.extend(drops(&service.drops));
+    lines.join("\n")
+}
+
+pub fn plan(plan: &Plan) -> String {
+    let mut lines = plan.changes.clone();
+    for service in &plan.services {
+        lines.push(format!(
+            "service {}: {} of its slots would move",
+            service.name,
+            percent(service.moved_share)
+        ));
+        lines.extend(service.changes.iter().map(|change| format!("  {change}")));
+        if service.needs_force {
+            lines.push(
+                "  this breaks its live connections, so it needs `reload --force`".to_owned(),
+            );
+        }
+    }
+    if lines.is_empty() { "nothing would change".to_owned() } else { lines.join("\n") }
+}
+
+pub fn flows(list: &FlowList) -> String {
+    let total = count(list.total, "tracked flow");
+    if list.flows.is_empty() {
+        return total;
+    }
+    let rows = list.flows.iter().map(|flow| {
+        [
+            flow.service.clone(),
+            flow.client.to_string(),
+            format!("{}/{}", flow.address, flow.protocol.name()),
+            flow.backend.clone(),
+            flow.state.clone(),
+            flow.slot.to_string(),
+            format!("{}s", flow.expires_in_seconds),
+        ]
+    });
+    let header = ["SERVICE", "CLIENT", "ADDRESS", "BACKEND", "STATE", "SLOT", "EXPIRES"];
+    let cut_short = if list.flows.len() < list.total { "; raise --limit to see all" } else { "" };
+    format!("{}\n{total}{cut_short}", table(header, &[5, 6], rows))
+}

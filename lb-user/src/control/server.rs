@@ -1,0 +1,168 @@
+//! The controller's side of the control socket. Reading files and building reports happens
+//! here, away from the task that acts on health verdicts.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use lb_core::state::{Blueprint, Drains};
+use serde::Serialize;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{UnixListener, UnixStream},
+    sync::{Mutex, oneshot::Receiver},
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
+use tracing::{error, info, warn};
+
+use super::{BackendProgress, Request};
+use crate::{
+    config_file,
+    controller::{Freshness, Handle, Snapshot},
+    instance::Instance,
+};
+
+const REQUEST_BYTES: u64 = 16 << 20;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Connections wait in the socket's queue until it is served. The instance must be locked.
+pub fn bind(instance: &Instance) -> Result<UnixListener> {
+    let path = instance.socket();
+    let _ = std::fs::remove_file(&path);
+    UnixListener::bind(&path).with_context(|| format!("cannot listen on {}", path.display()))
+}
+
+pub struct Server {
+    controller: Handle,
+    file: PathBuf,
+    /// Reloads read the file and take effect in the same order.
+    reloading: Mutex<()>,
+}
+
+impl Server {
+    pub fn new(controller: Handle, file: PathBuf) -> Arc<Self> {
+        Arc::new(Self { controller, file, reloading: Mutex::new(()) })
+    }
+
+    pub async fn serve(self: Arc<Self>, listener: UnixListener) {
+        loop {
+            match listener.accept().await {
+                Ok((connection, _)) => drop(tokio::spawn(self.clone().converse(connection))),
+                Err(error) => {
+                    warn!("cannot accept a command: {error}");
+                    sleep(Duration::from_secs(1)).await;
+                }
+            }
+        }
+    }
+
+    async fn converse(self: Arc<Self>, mut connection: UnixStream) {
+        let mut alive = None;
+        let answer = async { self.answer(read_request(&mut connection).await?, &mut alive).await };
+        let refusal = |error| serde_json::to_vec(&Err::<(), _>(format!("{error:#}")));
+        let answer = answer.await.or_else(refusal).unwrap_or_default();
+        let _ = timeout(PATIENCE, connection.write_all(&answer)).await;
+    }
+
+    /// `alive` receives what keeps a detached controller from ending before it has answered.
+    async fn answer(&self, request: Request, alive: &mut Option<Receiver<()>>) -> Result<Vec<u8>> {
+        match request {
+            Request::Status => self.report(Freshness::Swept, |state| Ok(state.status())).await,
+            Request::Reload { force } => encode(self.reload(force).await?),
+            Request::Plan { file } => {
+                let file = file.unwrap_or_else(|| self.file.clone());
+                self.report(Freshness::Latest, move |state| {
+                    let blueprint = read(&file, state)?;
+                    Ok(state.balancer.plan(&blueprint, &state.facts(), state.now)?)
+                })
+                .await
+            }
+            Request::Flows(filter) => {
+                self.report(Freshness::Latest, move |state| {
+                    Ok(state.maps.flows().list(&state.balancer, &filter, state.now)?)
+                })
+                .await
+            }
+            Request::Drain { selection, drained } => {
+                self.progress(self.controller.drain(selection, drained).await?).await
+            }
+            Request::Progress(backends) => self.progress(backends).await,
+            Request::Detach => {
+                let farewell = self.controller.detach().await?;
+                *alive = Some(farewell.alive);
+                encode(farewell.outcome?)
+            }
+        }
+    }
+
+    pub async fn reload(&self, force: bool) -> Result<()> {
+        let _turn = self.reloading.lock().await;
+        let reloaded = async {
+            let (state, file) =
+                (self.controller.snapshot(Freshness::Latest).await?, self.file.clone());
+            let blueprint = spawn_blocking(move || read(&file, &state)).await??;
+            self.controller.apply(blueprint, force).await
+        }
+        .await;
+        match &reloaded {
+            Ok(()) => info!("reloaded {}", self.file.display()),
+            Err(error) => {
+                error!("not reloaded, so the configuration before stays in force: {error:#}")
+            }
+        }
+        reloaded
+    }
+
+    async fn progress(&self, backends: Drains) -> Result<Vec<u8>> {
+        self.report(Freshness::Latest, move |state| Ok(progress(state, &backends))).await
+    }
+
+    async fn report<T: Serialize>(
+        &self,
+        freshness: Freshness,
+        build: impl FnOnce(&Snapshot) -> Result<T> + Send + 'static,
+    ) -> Result<Vec<u8>> {
+        let state = self.controller.snapshot(freshness).await?;
+        spawn_blocking(move || encode(build(&state)?)).await?
+    }
+}
+
+async fn read_request(connection: &mut UnixStream) -> Result<Request> {
+    let mut bytes = Vec::new();
+    timeout(PATIENCE, connection.take(REQUEST_BYTES).read_to_end(&mut bytes)).await??;
+    serde_json::from_slice(&bytes)
+        .context("the controller does not understand this command; is it of another release?")
+}
+
+fn encode(answer: impl Serialize) -> Result<Vec<u8>> {
+    Ok(serde_json::to_vec(&Ok::<_, ()>(answer))?)
+}
+
+fn read(file: &Path, running: &Snapshot) -> Result<Arc<Blueprint>> {
+    let config = config_file::load(file)?;
+    running.network.check_host(&config)?;
+    Ok(Arc::new(Blueprint::new(config, Some(&running.balancer))))
+}
+
+fn progress(state: &Snapshot, backends: &Drains) -> Vec<BackendProgress> {
+    let mut progress = Vec::new();
+    for service in state.balancer.services() {
+        let Some(names) = backends.get(&*service.state.name) else { continue };
+        let service_takes_new = service.members().any(|(_, member)| member.takes_new);
+        let members =
+            service.members_in_order().filter(|(_, member)| names.contains(&*member.name));
+        progress.extend(members.map(|(_, member)| BackendProgress {
+            service: service.state.name.to_string(),
+            backend: member.name.to_string(),
+            address: member.address,
+            state: member.condition,
+            packets: state.maps.counters.totals(member.counter()).packets,
+            service_takes_new,
+        }));
+    }
+    progress
+}

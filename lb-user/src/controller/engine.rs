@@ -1,0 +1,240 @@
+//! The task that owns the state. Each event makes a next state, which counts only once the
+//! data plane has put it in force.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use lb_core::state::{Balancer, Blueprint, Drains, Scope, Selection};
+use tokio::{
+    select,
+    sync::mpsc,
+    time::{Instant, MissedTickBehavior, interval},
+};
+use tracing::error;
+
+use super::{
+    drain_file::DrainFile,
+    events,
+    handle::{Command, DetachRequest, Freshness, Handle, Reply, Snapshot},
+    monitor::{Monitor, News},
+    sweeper::{Progress, Sweeper},
+};
+use crate::dataplane::{Change, DataPlane, Kernel};
+
+/// How often cuts and slots' clocks are looked at.
+const TICK: Duration = Duration::from_millis(100);
+const RETRY: Duration = Duration::from_secs(1);
+
+pub struct Engine {
+    /// The state in force.
+    balancer: Balancer,
+    data_plane: DataPlane,
+    kernel: Arc<Kernel>,
+    monitor: Monitor,
+    sweeper: Sweeper,
+    drain_file: DrainFile,
+    commands: mpsc::UnboundedReceiver<Command>,
+    reload: Option<PendingReload>,
+    /// Set while the facts are ahead of the state in force, because a switch failed.
+    retry_at: Option<Instant>,
+}
+
+/// A reload that waits for its new backends' first checks and next hops.
+struct PendingReload {
+    blueprint: Arc<Blueprint>,
+    candidate: Balancer,
+    force: bool,
+    deadline: Instant,
+    reply: Reply<()>,
+}
+
+impl Engine {
+    pub(super) fn new(
+        balancer: Balancer,
+        data_plane: DataPlane,
+        kernel: Arc<Kernel>,
+        monitor: Monitor,
+        drain_file: DrainFile,
+    ) -> (Self, Handle) {
+        let (sender, commands) = mpsc::unbounded_channel();
+        let sweeper = Sweeper::new(kernel.clone());
+        let engine = Self {
+            balancer,
+            data_plane,
+            kernel,
+            monitor,
+            sweeper,
+            drain_file,
+            commands,
+            reload: None,
+            retry_at: None,
+        };
+        (engine, Handle(sender))
+    }
+
+    /// Runs until it is asked to detach.
+    pub async fn run(&mut self) -> Result<DetachRequest> {
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            select! {
+                biased;
+                news = self.monitor.changed() => self.follow_news(news?)?,
+                Some(command) = self.commands.recv() => match command {
+                    Command::Snapshot(freshness, reply) => self.request_snapshot(freshness, reply),
+                    Command::Apply { blueprint, force, reply } => self.begin_reload(blueprint, force, reply)?,
+                    Command::Drain { selection, drained, reply } => drop(reply.send(self.drain(&selection, drained))),
+                    Command::Detach(request) => return Ok(request),
+                },
+                // A change of state would leave the sweep without a conclusion.
+                _ = ticks.tick(), if !self.sweeper.is_under_way() => self.step(Scope::Deadlines)?,
+                () = self.sweeper.ready() => self.sweep()?,
+            }
+            self.finish_reload_if_ready();
+        }
+    }
+
+    fn follow_news(&mut self, news: News) -> Result<()> {
+        match news {
+            News::Health(addresses) => self.step(Scope::Backends(&addresses)),
+            News::Network => {
+                self.step(Scope::All)?;
+                if let Err(error) = self.data_plane.reattach(&self.balancer, &self.monitor.network)
+                {
+                    error!("{error:#}");
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn stepped(&self, balancer: &Balancer, scope: Scope) -> Result<Balancer> {
+        let facts = self.monitor.facts(self.data_plane.shared().failures());
+        Ok(balancer.step(&facts, self.kernel.now()?, scope))
+    }
+
+    fn step(&mut self, scope: Scope) -> Result<()> {
+        let scope = match self.retry_at {
+            Some(at) if Instant::now() < at => return Ok(()),
+            Some(_) => Scope::All,
+            None => scope,
+        };
+        let next = self.stepped(&self.balancer, scope)?;
+        self.retry_at = None;
+        self.commit_or_retry(next);
+        Ok(())
+    }
+
+    fn commit_or_retry(&mut self, next: Balancer) {
+        if let Err(error) = self.commit(next) {
+            error!("cannot put a change in force, and will try again: {error:#}");
+            self.retry_at = Some(Instant::now() + RETRY);
+        }
+    }
+
+    fn commit(&mut self, next: Balancer) -> Result<()> {
+        if !next.is_same(&self.balancer) {
+            let network = &self.monitor.network;
+            self.data_plane.publish(&Change { balancer: &next, network, force: false })?;
+            self.accept(next);
+        }
+        Ok(())
+    }
+
+    /// `next` is in force.
+    fn accept(&mut self, next: Balancer) {
+        events::log_changes(&self.balancer, &next);
+        self.sweeper.expect_flows(&next);
+        self.balancer = next;
+    }
+
+    fn sweep(&mut self) -> Result<()> {
+        if !self.sweeper.is_under_way() {
+            self.step(Scope::Deadlines)?;
+        }
+        let now = self.kernel.now()?;
+        if let Progress::Finished(waiting) =
+            self.sweeper.advance(&self.balancer, self.data_plane.shared(), now.moment)
+        {
+            let members = self.balancer.addresses().count();
+            self.commit_or_retry(self.balancer.conclude(&self.sweeper.census, now));
+            if self.balancer.addresses().count() != members {
+                self.follow_backends();
+            }
+            waiting.into_iter().for_each(|reply| drop(reply.send(self.snapshot())));
+        }
+        Ok(())
+    }
+
+    fn follow_backends(&mut self) {
+        let candidate = self.reload.as_ref().map(|reload| &reload.candidate);
+        self.monitor.follow([&self.balancer].into_iter().chain(candidate));
+    }
+
+    fn request_snapshot(&mut self, freshness: Freshness, reply: Reply<Snapshot>) {
+        if freshness == Freshness::Swept && self.sweeper.has_work() {
+            self.sweeper.sweep_for(reply);
+        } else {
+            drop(reply.send(self.snapshot()));
+        }
+    }
+
+    fn snapshot(&self) -> Result<Snapshot> {
+        Ok(Snapshot {
+            balancer: self.balancer.clone(),
+            network: self.monitor.network.clone(),
+            maps: self.data_plane.shared().clone(),
+            now: self.kernel.now()?,
+            verdicts: self.monitor.verdicts.clone(),
+            census: self.sweeper.census.clone(),
+            interfaces: self.data_plane.interfaces(&self.balancer, &self.monitor.network),
+        })
+    }
+
+    fn drain(&mut self, selection: &Selection, drained: bool) -> Result<Drains> {
+        let backends = self.balancer.select(selection, drained)?;
+        let next = self.balancer.with_drained(&backends, drained, self.kernel.now()?);
+        // On disk first, so that a drain that was confirmed outlasts a reboot.
+        self.drain_file.write(&next)?;
+        let committed = self.stepped(&next, Scope::Deadlines).and_then(|next| self.commit(next));
+        self.drain_file.keep_up(&self.balancer);
+        committed.map(|()| backends)
+    }
+
+    fn begin_reload(
+        &mut self,
+        blueprint: Arc<Blueprint>,
+        force: bool,
+        reply: Reply<()>,
+    ) -> Result<()> {
+        match self.balancer.reconfigure(&blueprint, force, self.kernel.now()?) {
+            Ok(candidate) => {
+                let deadline = self.monitor.follow([&self.balancer, &candidate]);
+                self.reload = Some(PendingReload { blueprint, candidate, force, deadline, reply });
+            }
+            Err(refusal) => drop(reply.send(Err(refusal.into()))),
+        }
+        Ok(())
+    }
+
+    fn finish_reload_if_ready(&mut self) {
+        let is_ready =
+            |r: &mut PendingReload| Instant::now() >= r.deadline || self.monitor.is_complete();
+        if let Some(reload) = self.reload.take_if(is_ready) {
+            drop(reload.reply.send(self.reconfigure(&reload.blueprint, reload.force)));
+            self.follow_backends();
+        }
+    }
+
+    fn reconfigure(&mut self, blueprint: &Arc<Blueprint>, force: bool) -> Result<()> {
+        self.monitor.network.check_backends(&blueprint.config)?;
+        // Again, since health and drains may have changed during the wait.
+        let next = self.balancer.reconfigure(blueprint, force, self.kernel.now()?)?;
+        let next = self.stepped(&next, Scope::All)?;
+        let change = Change { balancer: &next, network: &self.monitor.network, force };
+        self.data_plane.reconfigure(&self.balancer, &change)?;
+        self.accept(next);
+        self.drain_file.keep_up(&self.balancer);
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! How other tasks ask the engine to do something, or for a view of its state.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use lb_common::tracking::CELLS;
+use lb_core::{
+    facts::{Observed, Verdicts},
+    flows::Census,
+    network::Network,
+    state::{Balancer, Blueprint, Drains, Selection},
+    status::{InterfaceStatus, Readings, Status},
+    time::Now,
+};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::dataplane::SharedMaps;
+
+pub(super) type Reply<T> = oneshot::Sender<Result<T>>;
+
+pub(super) enum Command {
+    Snapshot(Freshness, Reply<Snapshot>),
+    Apply { blueprint: Arc<Blueprint>, force: bool, reply: Reply<()> },
+    Drain { selection: Selection, drained: bool, reply: Reply<Drains> },
+    Detach(DetachRequest),
+}
+
+#[derive(PartialEq)]
+pub enum Freshness {
+    Latest,
+    /// With the flows counted since the request.
+    Swept,
+}
+
+/// The state at one moment. The maps in it go on changing.
+pub struct Snapshot {
+    pub balancer: Balancer,
+    pub network: Arc<Network>,
+    pub maps: Arc<SharedMaps>,
+    pub now: Now,
+    pub(super) verdicts: Arc<Verdicts>,
+    pub(super) census: Arc<Census>,
+    pub(super) interfaces: Vec<InterfaceStatus>,
+}
+
+impl Snapshot {
+    pub fn facts(&self) -> Observed<'_> {
+        Observed {
+            verdicts: &self.verdicts,
+            network: &self.network,
+            failures: self.maps.failures(),
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        let totals = &|id| self.maps.counters.totals(id);
+        let capacity = self.maps.flows().buckets.len() * CELLS;
+        let readings = Readings { facts: &self.facts(), census: &self.census, totals };
+        readings.status(&self.balancer, self.interfaces.clone(), capacity)
+    }
+}
+
+/// How detaching went. The controller ends when `alive` is dropped.
+pub struct Farewell {
+    pub outcome: Result<()>,
+    pub alive: oneshot::Receiver<()>,
+}
+
+pub struct DetachRequest(Reply<Farewell>);
+
+impl DetachRequest {
+    /// Returns when the one who asked has heard.
+    pub async fn answer(self, detached: Result<()>) {
+        let (mut heard, alive) = oneshot::channel();
+        let _ = self.0.send(Ok(Farewell { outcome: detached, alive }));
+        heard.closed().await;
+    }
+}
+
+pub struct Handle(pub(super) mpsc::UnboundedSender<Command>);
+
+impl Handle {
+    async fn ask<T>(&self, command: impl FnOnce(Reply<T>) -> Command) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        // If the engine is gone, so is `reply`, and the wait below says so.
+        let _ = self.0.send(command(reply));
+        answer.await.context("the controller is exiting")?
+    }
+
+    pub async fn snapshot(&self, freshness: Freshness) -> Result<Snapshot> {
+        self.ask(|reply| Command::Snapshot(freshness, reply)).await
+    }
+
+    /// Returns when it is in force. Only one may be under way.
+    pub async fn apply(&self, blueprint: Arc<Blueprint>, force: bool) -> Result<()> {
+        self.ask(|reply| Command::Apply { blueprint, force, reply }).await
+    }
+
+    /// Returns the backends that `selection` meant.
+    pub async fn drain(&self, selection: Selection, drained: bool) -> Result<Drains> {
+        self.ask(|reply| Command::Drain { selection, drained, reply }).await
+    }
+
+    pub async fn detach(&self) -> Result<Farewell> {
+        self.ask(|reply| Command::Detach(DetachRequest(reply))).await
+    }
+}

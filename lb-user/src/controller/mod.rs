@@ -1,0 +1,106 @@
+//! The controller. One task, the [`engine`], owns the state:
+//!
+//! ```text
+//! file, health, netlink, commands --> state --pure--> next state --diff--> maps
+//!                                       ^                                   |
+//!                                       +------- clocks and sweeps ---------+
+//! ```
+
+mod drain_file;
+mod engine;
+mod events;
+mod handle;
+mod monitor;
+mod start;
+mod sweeper;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use drain_file::DrainFile;
+pub use handle::{Freshness, Handle, Snapshot};
+use tokio::{
+    select,
+    signal::unix::{SignalKind, signal},
+};
+use tracing::info;
+
+use crate::{
+    config_file,
+    control::server::{self, Server},
+    dataplane::Pins,
+    host::requirements,
+    instance::Instance,
+};
+
+/// `turnout run`.
+pub async fn run(instance: &Instance, file: &Path, force: bool) -> Result<()> {
+    let config = config_file::load(file)?;
+    requirements::root()?;
+    requirements::kernel()?;
+    requirements::raise_descriptor_limit()?;
+    let file = std::path::absolute(file)?;
+
+    let mut hang_ups = signal(SignalKind::hangup())?;
+    let mut stop = std::pin::pin!(stop_signal()?);
+    let lock = instance.lock()?.with_context(|| {
+        format!(
+            "a controller is already running for {instance}; give a second one its own --instance"
+        )
+    })?;
+    let listener = server::bind(instance)?;
+
+    let pins = Pins::of(instance);
+    let started = select! {
+        started = start::start(instance, config, force) => started.map(Some),
+        () = &mut stop => Ok(None),
+    };
+    if pins.is_empty() {
+        pins.remove()?;
+    }
+    let Some((mut engine, handle)) = started? else {
+        info!("stopped while starting; nothing has changed");
+        return Ok(());
+    };
+
+    let server = Server::new(handle, file);
+    tokio::spawn(server.clone().serve(listener));
+    tokio::spawn(async move {
+        while hang_ups.recv().await.is_some() {
+            // It logs the outcome itself.
+            let _ = server.reload(false).await;
+        }
+    });
+    let request = select! {
+        detach = engine.run() => detach.context("the controller failed, but forwarding goes on")?,
+        () = &mut stop => {
+            info!("the controller is exiting, but forwarding goes on; `turnout detach` ends it");
+            return Ok(());
+        }
+    };
+
+    drop(engine);
+    let detached = remove_all(instance).inspect(|()| info!("detached"));
+    drop(lock);
+    request.answer(detached).await;
+    Ok(())
+}
+
+/// Ends forwarding, and removes what an instance keeps on the host. It must be locked.
+pub fn remove_all(instance: &Instance) -> Result<()> {
+    Pins::of(instance).remove()?;
+    DrainFile::remove(instance)
+}
+
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut quit = signal(SignalKind::quit())?;
+    Ok(async move {
+        select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = quit.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,86 @@
+//! Gathers the facts about backends: their checks' verdicts, and the way to them.
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use lb_common::shared::Shared;
+use lb_core::{
+    facts::{Observed, Verdicts},
+    network::Network,
+    state::Balancer,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+use tokio::{select, sync::mpsc::UnboundedReceiver, time::Instant};
+
+use crate::{
+    host::Watcher,
+    probes::{Prober, Verdict},
+};
+
+/// Time enough, beside a check's timeout, for a next hop that does not answer to be given up.
+const FIRST_ROUND: Duration = Duration::from_secs(4);
+
+pub struct Monitor {
+    prober: Prober,
+    inbox: UnboundedReceiver<Verdict>,
+    watcher: Watcher,
+    pub verdicts: Arc<Verdicts>,
+    pub network: Arc<Network>,
+}
+
+pub enum News {
+    /// Of the backends at these addresses.
+    Health(FxHashSet<IpAddr>),
+    Network,
+}
+
+impl Monitor {
+    pub async fn start() -> Result<Self> {
+        let (watcher, network) = Watcher::start().await?;
+        let (prober, inbox) = Prober::new();
+        Ok(Self { prober, inbox, watcher, verdicts: Arc::default(), network })
+    }
+
+    /// Watches the backends of these states and no others. Returns when to stop waiting for
+    /// [`Monitor::is_complete`].
+    pub fn follow<'a>(&mut self, states: impl IntoIterator<Item = &'a Balancer>) -> Instant {
+        let (mut probes, mut addresses) = (FxHashMap::default(), FxHashSet::default());
+        for balancer in states {
+            balancer.add_probes(&mut probes);
+            addresses.extend(balancer.addresses());
+        }
+        let slowest = probes.keys().map(|probe| probe.check.timeout).max().unwrap_or_default();
+        Arc::make_mut(&mut self.verdicts).follow(&probes);
+        self.prober.watch(probes);
+        self.watcher.watch(addresses);
+        Instant::now() + slowest + FIRST_ROUND
+    }
+
+    /// Whether every check has a verdict, and every next hop is resolved or given up.
+    pub fn is_complete(&self) -> bool {
+        self.verdicts.all_known() && self.watcher.is_complete(&self.network)
+    }
+
+    pub fn facts<'a>(&'a self, failures: &'a [Shared]) -> Observed<'a> {
+        Observed { verdicts: &self.verdicts, network: &self.network, failures }
+    }
+
+    /// Takes all verdicts that are waiting, so a burst makes one switch. Safe to cancel.
+    pub async fn changed(&mut self) -> Result<News> {
+        let mut burst = Vec::new();
+        select! {
+            network = self.watcher.changed() => {
+                self.network = network?;
+                Ok(News::Network)
+            }
+            _ = self.inbox.recv_many(&mut burst, usize::MAX) => {
+                let verdicts = Arc::make_mut(&mut self.verdicts);
+                let addresses = burst.into_iter().map(|Verdict { probe, health }| {
+                    verdicts.record(&probe, health);
+                    probe.address
+                });
+                Ok(News::Health(addresses.collect()))
+            }
+        }
+    }
+}

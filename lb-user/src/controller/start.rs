@@ -1,0 +1,58 @@
+//! From a checked file to a configuration in force, on a cold start or after another controller.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use lb_core::{
+    config::Config,
+    state::{Blueprint, Legacy, Scope},
+};
+use tokio::time::timeout_at;
+use tracing::info;
+
+use super::{Handle, drain_file::DrainFile, engine::Engine, events, monitor::Monitor};
+use crate::{
+    dataplane::{Change, Inheritance, Kernel, Pins},
+    instance::Instance,
+};
+
+pub async fn start(instance: &Instance, config: Config, force: bool) -> Result<(Engine, Handle)> {
+    let mut monitor = Monitor::start().await?;
+    monitor.network.check_host(&config)?;
+    let mut drain_file = DrainFile::read(instance)?;
+    let kernel = Arc::new(Kernel::open()?);
+    let pins = Pins::of(instance);
+    pins.create()?;
+    let (inheritance, legacy) = Inheritance::find(pins, &kernel)?;
+
+    let blueprint = Arc::new(Blueprint::new(config, None));
+    let now = kernel.now()?;
+    let balancer = match &legacy {
+        Some(legacy) => legacy.configure(&blueprint, force, now)?,
+        // Only a reboot or the loss of the interface leaves the file to know more than the maps.
+        None => Legacy::default().configure(&blueprint, force, now)?.with_drained(
+            drain_file.drains(),
+            true,
+            now,
+        ),
+    };
+
+    let deadline = monitor.follow([&balancer]);
+    while !monitor.is_complete()
+        && let Ok(change) = timeout_at(deadline, monitor.changed()).await
+    {
+        change?;
+    }
+    monitor.network.check_backends(balancer.config())?;
+
+    let failures = inheritance.shared().map_or(&[][..], |maps| maps.failures());
+    let balancer = balancer.step(&monitor.facts(failures), kernel.now()?, Scope::All);
+    let change = Change { balancer: &balancer, network: &monitor.network, force };
+    let data_plane = inheritance.take_over(kernel.clone(), change)?;
+
+    drain_file.keep_up(&balancer);
+    events::log_start(&balancer);
+    let adopted = if legacy.is_some() { ", with the state of the controller before" } else { "" };
+    info!("forwarding {}{adopted}", crate::text::count(balancer.services().len(), "service"));
+    Ok(Engine::new(balancer, data_plane, kernel, monitor, drain_file))
+}

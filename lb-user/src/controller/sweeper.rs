@@ -1,0 +1,133 @@
+//! When the flow table is swept: only while it may hold something, and in pieces short enough
+//! not to delay a health verdict.
+
+use std::{mem, sync::Arc, time::Duration};
+
+use lb_core::{
+    flows::{Census, Sweep},
+    state::Balancer,
+    time::Moment,
+};
+use tokio::{
+    task::{JoinHandle, yield_now},
+    time::{Instant, sleep_until},
+};
+
+use super::handle::{Reply, Snapshot};
+use crate::dataplane::{Kernel, SharedMaps};
+
+/// About a millisecond's work when they are full.
+const BUCKETS_AT_ONCE: usize = 8192;
+const SHORTEST_REST: Duration = Duration::from_secs(1);
+/// Rest this many times as long as the sweep worked, so that it takes 2 % of a core at most.
+const REST_FACTOR: u32 = 50;
+
+pub struct Sweeper {
+    kernel: Arc<Kernel>,
+    /// Of the last sweep.
+    pub census: Arc<Census>,
+    may_hold_flows: bool,
+    rest_until: Instant,
+    /// For the sweep after the one under way.
+    waiting: Vec<Reply<Snapshot>>,
+    pass: Option<Pass>,
+}
+
+struct Pass {
+    sweep: Sweep,
+    maps: Arc<SharedMaps>,
+    /// Until the packets that saw an earlier state have finished.
+    barrier: Option<JoinHandle<()>>,
+    next_bucket: usize,
+    worked: Duration,
+    waiting: Vec<Reply<Snapshot>>,
+}
+
+pub enum Progress {
+    UnderWay,
+    /// With those who waited for it.
+    Finished(Vec<Reply<Snapshot>>),
+}
+
+impl Sweeper {
+    pub fn new(kernel: Arc<Kernel>) -> Self {
+        let (census, rest_until) = (Arc::default(), Instant::now());
+        Self { kernel, census, may_hold_flows: true, rest_until, waiting: Vec::new(), pass: None }
+    }
+
+    /// Call with each state that comes into force.
+    pub fn expect_flows(&mut self, balancer: &Balancer) {
+        self.may_hold_flows = self.may_hold_flows || balancer.is_tracking();
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.may_hold_flows || self.is_under_way()
+    }
+
+    pub fn is_under_way(&self) -> bool {
+        self.pass.is_some()
+    }
+
+    pub fn sweep_for(&mut self, reply: Reply<Snapshot>) {
+        self.waiting.push(reply);
+    }
+
+    /// Returns when [`Sweeper::advance`] has something to do. Safe to cancel.
+    pub async fn ready(&mut self) {
+        match &mut self.pass {
+            Some(Pass { barrier: barrier @ Some(_), .. }) => {
+                let wait = barrier.as_mut().expect("just matched");
+                wait.await.expect("the wait for packets does not fail");
+                *barrier = None;
+            }
+            Some(_) => yield_now().await,
+            None if !self.waiting.is_empty() => {}
+            None if self.may_hold_flows => sleep_until(self.rest_until).await,
+            None => std::future::pending().await,
+        }
+    }
+
+    pub fn advance(
+        &mut self,
+        in_force: &Balancer,
+        maps: &Arc<SharedMaps>,
+        now: Moment,
+    ) -> Progress {
+        let Some(mut pass) = self.pass.take() else {
+            self.begin(in_force, maps);
+            return Progress::UnderWay;
+        };
+        if !pass.maps.shares_flows_with(maps) {
+            self.waiting.extend(pass.waiting);
+            self.may_hold_flows = true;
+            return Progress::UnderWay;
+        }
+
+        let (table, started) = (maps.flows(), Instant::now());
+        let end = table.buckets.len().min(pass.next_bucket + BUCKETS_AT_ONCE);
+        pass.sweep.run(in_force, table, pass.next_bucket..end, now);
+        pass.next_bucket = end;
+        pass.worked += started.elapsed();
+        if end < table.buckets.len() {
+            self.pass = Some(pass);
+            return Progress::UnderWay;
+        }
+
+        self.census = Arc::new(pass.sweep.finish());
+        self.may_hold_flows |= self.census.entries > 0;
+        self.rest_until = Instant::now() + SHORTEST_REST.max(pass.worked * REST_FACTOR);
+        Progress::Finished(pass.waiting)
+    }
+
+    fn begin(&mut self, in_force: &Balancer, maps: &Arc<SharedMaps>) {
+        self.may_hold_flows = in_force.is_tracking();
+        self.pass = Some(Pass {
+            sweep: Sweep::new(in_force),
+            maps: maps.clone(),
+            barrier: Some(self.kernel.wait_for_packets_aside()),
+            next_bucket: 0,
+            worked: Duration::ZERO,
+            waiting: mem::take(&mut self.waiting),
+        });
+    }
+}

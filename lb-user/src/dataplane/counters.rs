@@ -1,0 +1,69 @@
+//! The counter map: a row for each CPU, and a last one for what an earlier map had counted.
+
+use anyhow::{Context, Result, ensure};
+use lb_common::counters::{Counter, CounterId};
+use lb_core::status::Totals;
+
+use super::mapped::Mapped;
+
+pub struct Counters {
+    pub map: Mapped,
+    columns: usize,
+}
+
+fn rows() -> Result<usize> {
+    let cpus = aya::util::nr_cpus().map_err(|(_, error)| error).context("cannot count the CPUs")?;
+    Ok(cpus + 1)
+}
+
+impl Counters {
+    /// With room to grow. Rows are whole pages, so no two CPUs write near each other.
+    pub fn create(needed: u32) -> Result<Self> {
+        let columns = (needed as usize * 2).next_multiple_of(256);
+        Self::new(Mapped::create("counters", size_of::<Counter>(), columns * rows()?)?)
+    }
+
+    pub fn new(map: Mapped) -> Result<Self> {
+        let (cells, rows) = (map.shared::<Counter>().len(), rows()?);
+        ensure!(
+            map.value_size() == size_of::<Counter>() && cells % rows == 0,
+            "wrong kind of counters"
+        );
+        Ok(Self { map, columns: cells / rows })
+    }
+
+    pub fn columns(&self) -> u32 {
+        self.columns as u32
+    }
+
+    fn column(&self, id: CounterId) -> impl DoubleEndedIterator<Item = &Counter> {
+        let rows = self.map.shared::<Counter>().chunks_exact(self.columns);
+        rows.filter_map(move |row| row.get(id.0 as usize))
+    }
+
+    pub fn totals(&self, id: CounterId) -> Totals {
+        self.column(id).fold(Totals::default(), |sum, [packets, bytes]| Totals {
+            packets: sum.packets.wrapping_add(packets.load()),
+            bytes: sum.bytes.wrapping_add(bytes.load()),
+        })
+    }
+
+    /// No packet may be counting in these.
+    pub fn clear(&self, columns: impl Iterator<Item = CounterId>) {
+        columns.flat_map(|id| self.column(id)).flatten().for_each(|word| word.store(0));
+    }
+
+    /// Continues from the totals of the map that this one replaces. May be repeated.
+    pub fn carry_over(&self, before: &Self) {
+        if self.map.id() == before.map.id() {
+            return;
+        }
+        for id in (0..before.columns()).map(CounterId) {
+            if let Some([packets, bytes]) = self.column(id).next_back() {
+                let totals = before.totals(id);
+                packets.store(totals.packets);
+                bytes.store(totals.bytes);
+            }
+        }
+    }
+}

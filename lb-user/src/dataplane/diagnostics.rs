@@ -1,0 +1,58 @@
+//! Brings the XDP program's log lines, one for each drop, into the controller's debug log.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use aya::Ebpf;
+use aya_log::EbpfLogger;
+use lb_common::counters::DropReason;
+use tokio::{task::JoinHandle, time::sleep};
+
+pub struct Diagnostics(JoinHandle<()>);
+
+impl Diagnostics {
+    /// The level to load the program with. At 0 the verifier removes its logging.
+    pub fn level() -> u8 {
+        if tracing::enabled!(tracing::Level::DEBUG) { aya_log::Level::Debug as u8 } else { 0 }
+    }
+
+    pub fn follow(object: &mut Ebpf) -> Result<Option<Self>> {
+        if Self::level() == 0 {
+            return Ok(None);
+        }
+        let mut logger = EbpfLogger::init_with_logger(object, DropLog)?;
+        // Polling also bounds the log under a flood: what the ring cannot hold is left out.
+        Ok(Some(Self(tokio::spawn(async move {
+            loop {
+                sleep(Duration::from_millis(100)).await;
+                logger.flush();
+            }
+        }))))
+    }
+}
+
+impl Drop for Diagnostics {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+struct DropLog;
+
+impl log::Log for DropLog {
+    fn enabled(&self, _: &log::Metadata) -> bool {
+        true
+    }
+
+    /// A line is the reason's number, and then the packet's addresses.
+    fn log(&self, record: &log::Record) {
+        let line = record.args().to_string();
+        let (number, packet) = line.split_once(' ').unwrap_or_default();
+        let mut reasons = DropReason::OF_HOST.into_iter().chain(DropReason::OF_SERVICE);
+        if let Some(reason) = reasons.find(|reason| number.parse() == Ok(*reason as u8)) {
+            tracing::debug!("dropped {packet}: {}", reason.name());
+        }
+    }
+
+    fn flush(&self) {}
+}

@@ -1,0 +1,83 @@
+//! Adopting what an earlier controller left forwarding.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use lb_core::{columns::Columns, image, state::Legacy};
+
+use super::{
+    Change, DataPlane, Kernel, Pins, SharedMaps, columns_of, links::Links, loaded::Loaded,
+    maps::MapSet,
+};
+
+/// Empty on a cold start.
+pub struct Inheritance {
+    pins: Pins,
+    links: Links,
+    maps: Option<MapSet>,
+    columns: Columns,
+}
+
+impl Inheritance {
+    /// Changes nothing that packets see.
+    pub fn find(pins: Pins, kernel: &Kernel) -> Result<(Self, Option<Legacy>)> {
+        let found = Self::read(&pins, kernel).with_context(|| {
+            format!(
+                "cannot adopt the pins in {}, so whatever forwards with them goes on; \
+                 `turnout detach` removes them",
+                pins.dir().display()
+            )
+        });
+        let (links, maps, legacy) = found?;
+        let columns = Columns::used_by(legacy.iter().flat_map(|legacy| &legacy.services));
+        Ok((Self { pins, links, maps, columns }, legacy))
+    }
+
+    fn read(pins: &Pins, kernel: &Kernel) -> Result<(Links, Option<MapSet>, Option<Legacy>)> {
+        let listing = pins.list()?;
+        let links = Links::adopt(&listing.links)?;
+        let programs = links.programs()?;
+        let mut in_use = Vec::new();
+        for program in &programs {
+            in_use.extend(program.map_ids()?.unwrap_or_default());
+        }
+
+        let mut sets = listing.map_sets.iter().rev();
+        let in_force = sets.find(|dir| dir.image_id().is_some_and(|id| in_use.contains(&id)));
+        ensure!(
+            programs.is_empty() || in_force.is_some(),
+            "the attached program does not use them"
+        );
+        let maps = in_force.map(MapSet::open).transpose()?;
+        let legacy = maps.as_ref().map(|maps| image::adopt(maps.image.bytes())).transpose()?;
+
+        // A set beside the one in force means that a controller was killed while switching.
+        if let (Some(maps), Some(before)) = (&maps, sets.next())
+            && let Ok(before) = MapSet::open(before)
+        {
+            maps.shared.counters.carry_over(&before.shared.counters);
+            if before.dir.image_id().is_some_and(|id| in_use.contains(&id)) {
+                maps.shared.restart_all_clocks(kernel.now()?.moment);
+            }
+        }
+        for dir in listing.map_sets.iter().filter(|dir| Some(*dir) != in_force) {
+            dir.remove()?;
+        }
+        Ok((links, maps, legacy))
+    }
+
+    pub fn shared(&self) -> Option<&SharedMaps> {
+        self.maps.as_ref().map(|maps| &*maps.shared)
+    }
+
+    /// Puts `balancer` in force, with this binary's program.
+    pub fn take_over(mut self, kernel: Arc<Kernel>, change: Change) -> Result<DataPlane> {
+        let columns = columns_of(change.balancer);
+        if let Some(maps) = &self.maps {
+            maps.shared.counters.clear(columns.new_since(&self.columns));
+        }
+        let loaded =
+            Loaded::switch_to(&change, self.maps.as_mut(), &mut self.links, &self.pins, &kernel)?;
+        Ok(DataPlane { kernel, pins: self.pins, links: self.links, loaded })
+    }
+}

@@ -1,0 +1,97 @@
+//! The kernel's side: maps, program and links. Only this module writes to them.
+//!
+//! Most changes are written beside what is in force and switched in by one store. One that
+//! needs other maps or interfaces builds a new set of maps and a program for them, and is
+//! switched in through the links. Either way, a controller killed at any point leaves one whole
+//! state in force, and the next one finds it by asking the links.
+
+mod counters;
+mod diagnostics;
+mod inheritance;
+mod kernel;
+mod link;
+mod links;
+mod loaded;
+mod mapped;
+mod maps;
+mod pins;
+mod program;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+pub use inheritance::Inheritance;
+pub use kernel::Kernel;
+use lb_core::{
+    columns::Columns, flows::buckets_for, image, network::Network, state::Balancer,
+    status::InterfaceStatus,
+};
+use links::Links;
+use loaded::Loaded;
+pub use maps::SharedMaps;
+pub use pins::Pins;
+
+/// A state to put in force.
+pub struct Change<'a> {
+    pub balancer: &'a Balancer,
+    pub network: &'a Network,
+    /// Whether it may break connections.
+    pub force: bool,
+}
+
+pub struct DataPlane {
+    kernel: Arc<Kernel>,
+    pins: Pins,
+    links: Links,
+    loaded: Loaded,
+}
+
+impl DataPlane {
+    pub fn shared(&self) -> &Arc<SharedMaps> {
+        &self.loaded.maps.shared
+    }
+
+    pub fn interfaces(&self, balancer: &Balancer, network: &Network) -> Vec<InterfaceStatus> {
+        self.links.status(balancer.config(), network)
+    }
+
+    /// Puts a change of state in force, all or nothing.
+    pub fn publish(&mut self, change: &Change) -> Result<()> {
+        if self.loaded.try_publish(change.balancer, &self.kernel) {
+            Ok(())
+        } else {
+            self.rebuild(change)
+        }
+    }
+
+    /// Puts a change of configuration in force, all or nothing.
+    pub fn reconfigure(&mut self, before: &Balancer, change: &Change) -> Result<()> {
+        let (config, columns) = (change.balancer.config(), columns_of(change.balancer));
+        let shared = self.shared();
+        shared.counters.clear(columns.new_since(&columns_of(before)));
+        let fits = columns.count() <= shared.counters.columns()
+            && buckets_for(config.max_flows) as usize == shared.flows().buckets.len()
+            && self.links.suit(config, change.network)
+            && self.loaded.maps.image.bytes().len() as u64 <= 4 * image::size_for(change.balancer);
+        if fits { self.publish(change) } else { self.rebuild(change) }
+    }
+
+    fn rebuild(&mut self, change: &Change) -> Result<()> {
+        let before = Some(&mut self.loaded.maps);
+        self.loaded = Loaded::switch_to(change, before, &mut self.links, &self.pins, &self.kernel)?;
+        Ok(())
+    }
+
+    /// Attaches again to an interface that was deleted and has come back.
+    pub fn reattach(&mut self, balancer: &Balancer, network: &Network) -> Result<()> {
+        if self.links.suit(balancer.config(), network) {
+            return Ok(());
+        }
+        let change = Change { balancer, network, force: false };
+        self.links.switch(&self.loaded.program, &change, &self.pins)
+    }
+}
+
+fn columns_of(balancer: &Balancer) -> Columns {
+    Columns::used_by(balancer.services().iter().map(|service| &service.state))
+}
