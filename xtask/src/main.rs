@@ -1,5 +1,6 @@
 //! `cargo xtask`: one command for each chore, with all the set-up that it needs.
 
+mod demo;
 mod lint;
 mod test;
 
@@ -14,6 +15,8 @@ use clap::Parser;
 enum Chore {
     /// Build target/release/turnout
     Build,
+    /// Balance real connections in network namespaces, through a failure and a reload
+    Demo,
     /// Check formatting, and run clippy on all code, the BPF programs included
     Lint,
     /// Run every test, those in network namespaces as root
@@ -24,6 +27,7 @@ impl Chore {
     fn run(self) -> Result<()> {
         match self {
             Self::Build => xtask::cargo::build_turnout().map(|path| println!("{}", path.display())),
+            Self::Demo => demo::run(),
             Self::Lint => lint::run(),
             Self::Test(args) => test::run(&args),
         }
