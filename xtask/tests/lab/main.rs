@@ -1,6 +1,14 @@
 //! The tests that need root, against the release binary. `cargo xtask test` runs them.
 
+mod farm;
+mod foreign_xdp;
+mod support;
+
 mod backend_setup;
 mod backend_tunnels;
+mod forwarding;
+mod health;
 mod isolation;
-mod support;
+mod lifecycle;
+mod reload;
+mod start_up;

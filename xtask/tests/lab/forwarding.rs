@@ -1,0 +1,205 @@
+//! Real clients reach real servers.
+//!
+//! `client -- router -- balancer, web-1...`
+
+use anyhow::Result;
+use xtask::lab::{Family, Lab, SERVICE, Subnet, Turnout, WEB_ROOT};
+
+use crate::farm::{Farm, WEB, service, web_config};
+
+/// One test of each kind for each way of forwarding: XDP mode, `forward`, the service's family,
+/// and that of the backends' addresses.
+macro_rules! paths {
+    ($($name:ident: $xdp:literal $forward:literal $service:ident $backends:ident,)*) => {$(
+        mod $name {
+            use super::*;
+
+            const PATH: Path = Path {
+                xdp: $xdp,
+                forward: $forward,
+                service: Family::$service,
+                backends: Family::$backends,
+            };
+
+            #[test]
+            fn http() -> Result<()> {
+                PATH.carries_http()
+            }
+
+            #[test]
+            fn udp() -> Result<()> {
+                PATH.carries_udp()
+            }
+
+            #[test]
+            fn large_transfers() -> Result<()> {
+                PATH.carries_large_transfers()
+            }
+        }
+    )*};
+}
+
+paths! {
+    native_l2_v4_to_v4: "native" "l2" V4 V4,
+    native_l2_v4_to_v6: "native" "l2" V4 V6,
+    native_l2_v6_to_v4: "native" "l2" V6 V4,
+    native_l2_v6_to_v6: "native" "l2" V6 V6,
+    native_ipip_v4_in_v4: "native" "ipip" V4 V4,
+    native_ipip_v4_in_v6: "native" "ipip" V4 V6,
+    native_ipip_v6_in_v4: "native" "ipip" V6 V4,
+    native_ipip_v6_in_v6: "native" "ipip" V6 V6,
+    generic_l2_v4_to_v4: "generic" "l2" V4 V4,
+    generic_l2_v4_to_v6: "generic" "l2" V4 V6,
+    generic_l2_v6_to_v4: "generic" "l2" V6 V4,
+    generic_l2_v6_to_v6: "generic" "l2" V6 V6,
+    generic_ipip_v4_in_v4: "generic" "ipip" V4 V4,
+    generic_ipip_v4_in_v6: "generic" "ipip" V4 V6,
+    generic_ipip_v6_in_v4: "generic" "ipip" V6 V4,
+    generic_ipip_v6_in_v6: "generic" "ipip" V6 V6,
+}
+
+struct Path {
+    xdp: &'static str,
+    forward: &'static str,
+    service: Family,
+    backends: Family,
+}
+
+impl Path {
+    fn start(&self, farm: &Farm, listen: &str, more: &str) -> Result<Turnout> {
+        let service = service("web", listen, self.forward, &farm.backends, self.backends);
+        let config = format!("interface = 'lan0'\nxdp = '{}'\n{service}{more}", self.xdp);
+        let turnout = Turnout::started(&farm.balancer, &config)?;
+        assert_eq!(turnout.status()?["interfaces"][0]["xdp"], self.xdp);
+        Ok(turnout)
+    }
+
+    fn carries_http(&self) -> Result<()> {
+        let farm = Farm::new(2)?;
+        let web = SERVICE.port(self.service, 80);
+        let turnout = self.start(&farm, &web.to_string(), "")?;
+
+        for (name, connections) in farm.client.spread(web, 40)? {
+            // At least the SYN and the request.
+            let packets = turnout.backend("web", &name)?["packets"].as_u64();
+            assert!(packets >= Some(2 * connections as u64), "{name} counts {packets:?}");
+        }
+        assert_eq!(farm.answering(web)?, ["web-1", "web-2"]);
+        let seen = farm.client.curl(&format!("http://{web}/client"))?;
+        assert_eq!(seen, farm.client.address.of(self.service).to_string());
+        Ok(())
+    }
+
+    fn carries_udp(&self) -> Result<()> {
+        let farm = Farm::new(2)?;
+        let dns = SERVICE.port(self.service, 53);
+        let _servers = [farm.backends[0].serve_udp(dns)?, farm.backends[1].serve_udp(dns)?];
+        let turnout = self.start(&farm, &format!("{dns}/udp"), "check = 'none'")?;
+
+        let answers = (0..60).map(|_| farm.client.ask_udp(dns)).collect::<Result<Vec<_>>>()?;
+        for name in ["web-1", "web-2"] {
+            let answered = answers.iter().filter(|answer| *answer == name).count();
+            assert!(answered > 0, "{name} got nothing");
+            assert_eq!(turnout.backend("web", name)?["packets"], answered);
+        }
+        Ok(())
+    }
+
+    /// A full-sized packet does not fit in a tunnel, so the client must be told to send less.
+    fn carries_large_transfers(&self) -> Result<()> {
+        let farm = Farm::new(1)?;
+        let web = SERVICE.port(self.service, 80);
+        let _turnout = self.start(&farm, &web.to_string(), "")?;
+        let mut file = vec![0; 4 << 20];
+        fastrand::Rng::with_seed(1).fill(&mut file);
+        farm.client.write("/run/lab/up", &file)?;
+
+        farm.client.curl(&format!("--upload-file /run/lab/up http://{web}/files/big"))?;
+        assert!(farm.backends[0].read(format!("{WEB_ROOT}/files/big"))? == file);
+        farm.client.curl(&format!("--output /run/lab/down http://{web}/files/big"))?;
+        assert!(farm.client.read("/run/lab/down")? == file);
+
+        let route = farm.client.run(&format!("ip route get {}", web.ip()))?;
+        let learned_mtu = route.split_whitespace().skip_while(|word| *word != "mtu").nth(1);
+        let expected = match (self.forward, self.backends) {
+            ("l2", _) => None,
+            (_, Family::V4) => Some("1480"),
+            (_, Family::V6) => Some("1460"),
+        };
+        assert_eq!(learned_mtu, expected, "{route}");
+        Ok(())
+    }
+}
+
+#[test]
+fn connections_follow_the_weights() -> Result<()> {
+    const CONNECTIONS: usize = 1600;
+    let farm = Farm::new(4)?;
+    let weights = [("web-1", 1), ("web-2", 2), ("web-3", 5), ("web-4", 0)];
+    let config = weights.iter().fold(web_config(&farm.backends), |config, (name, weight)| {
+        config.replace(&format!("\"{name}\""), &format!("\"{name}\", weight = {weight}"))
+    });
+    let turnout = Turnout::started(&farm.balancer, &config)?;
+
+    let spread = farm.client.spread(WEB, CONNECTIONS)?;
+    for (name, weight) in weights {
+        let share = f64::from(weight) / 8.0;
+        let slots = turnout.backend("web", name)?["slots"].as_f64().unwrap_or(f64::NAN);
+        assert!((slots - share * 65537.0).abs() <= 1.0, "{name} has {slots} slots");
+
+        let expected = share * CONNECTIONS as f64;
+        let deviation = (expected * (1.0 - share)).sqrt();
+        let got = spread.get(name).copied().unwrap_or_default() as f64;
+        assert!((got - expected).abs() <= 6.0 * deviation, "{spread:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn tunnels_cross_the_router() -> Result<()> {
+    let farm = Farm::on(Lab::builder().far_backends(2).build()?)?;
+    let mut config = String::from("interface = 'lan0'\n");
+    for (name, family) in [("four", Family::V4), ("six", Family::V6)] {
+        let listen = SERVICE.port(family, 80).to_string();
+        config += &service(name, &listen, "ipip", &farm.far_backends, family);
+    }
+    let _turnout = Turnout::started(&farm.balancer, &config)?;
+    for family in Family::BOTH {
+        assert_eq!(farm.answering(SERVICE.port(family, 80))?, ["far-1", "far-2"]);
+    }
+    Ok(())
+}
+
+#[test]
+fn backends_are_reached_through_a_second_interface() -> Result<()> {
+    let farm = Farm::on(Lab::builder().far_backends(2).second_interface().build()?)?;
+    for backend in &farm.far_backends {
+        let (address, from) = (SERVICE.v6, Subnet::FAR.balancer().v6);
+        backend
+            .run(&format!("turnout backend --interface lan0 --address {address} --from {from}"))?;
+    }
+    let web_v6 = SERVICE.port(Family::V6, 80);
+    let services = service("l2", &WEB.to_string(), "l2", &farm.far_backends, Family::V4)
+        + &service("ipip", &web_v6.to_string(), "ipip", &farm.far_backends, Family::V6);
+
+    for xdp in ["native", "generic"] {
+        let config = format!("interface = ['lan0', 'lan1']\nxdp = '{xdp}'\n{services}");
+        let turnout = Turnout::started(&farm.balancer, &config)?;
+        assert_eq!(turnout.status()?["interfaces"][1]["name"], "lan1");
+        assert_eq!(farm.answering(WEB)?, ["far-1", "far-2"]);
+        assert_eq!(farm.answering(web_v6)?, ["far-1", "far-2"]);
+        turnout.run("detach")?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_balancers_own_traffic_passes() -> Result<()> {
+    let farm = Farm::new(1)?;
+    let _nginx = farm.balancer.start_nginx()?;
+    let _turnout = Turnout::started(&farm.balancer, &web_config(&farm.backends))?;
+    for family in Family::BOTH {
+        assert_eq!(farm.answering(farm.balancer.address.port(family, 80))?, ["balancer"]);
+    }
+    Ok(())
+}
