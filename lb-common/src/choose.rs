@@ -130,7 +130,7 @@ impl Tracking<'_> {
                 {
                     let reopens = segment == Segment::Syn
                         && (cell.entry.is_closed() || backend.takes_new == 0);
-                    if !reopens {
+                    if !(reopens && writable) {
                         cell.renew(cell.entry.after(segment, stamp), age);
                         return Some(cell.entry.number());
                     }

@@ -42,6 +42,7 @@ impl Entry {
         let word = self.0 & !STAMP | stamp.0;
         Self(match segment {
             Segment::Close => word | WEAK | CLOSED,
+            Segment::Syn => word & !CLOSED,
             Segment::Data if !self.is_closed() => word & !WEAK,
             _ => word,
         })

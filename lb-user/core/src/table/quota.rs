@@ -25,7 +25,7 @@ pub(super) fn quotas(weights: &[u16], size: u32) -> Vec<u32> {
         left_over -= u64::from(quotas[index]);
     }
     rest.sort_by_key(|&index| (Reverse(weight(index) * slots % total), index));
-    for &index in &rest[..left_over as usize] {
+    for &index in rest.iter().take(left_over as usize) {
         quotas[index] += 1;
     }
     quotas
