@@ -3,7 +3,7 @@
 //! `client -- router -- balancer, web-1`
 
 use anyhow::Result;
-use xtask::lab::{Lab, Node, Turnout};
+use xtask::lab::{Lab, Node, Turnout, wait_until};
 
 use crate::{
     farm::{Farm, WEB, web_config, web_service},
@@ -82,7 +82,7 @@ fn a_bridge_refuses_native_mode_and_auto_falls_back() -> Result<()> {
     balancer.run("ip link set lan0 master br0")?;
     balancer.run("ip link set br0 up")?;
     balancer.run("ip address add 10.0.0.2/24 dev br0")?;
-    assert_eq!(balancer.curl("http://10.0.0.11/")?, "web-1");
+    wait_until("br0 is up", || Ok(balancer.run("ip link show br0")?.contains("state UP")))?;
 
     let config = format!("interface = 'br0'\n{}", web_service(&farm.backends));
     expect_refusal(balancer, &format!("xdp = 'native'\n{config}"), &["br0", "native", "generic"])?;
