@@ -37,5 +37,9 @@ pub fn objects(names: &[&str], target_dir: &Path) -> Result<PathBuf> {
         "cannot compile the BPF programs. They need bpf-linker and rust-src, which \
          `cargo xtask build` installs. The command was: {build:?}"
     );
-    Ok(target_dir.join(TARGET).join("bpf"))
+    Ok(output_dir(target_dir))
+}
+
+pub fn output_dir(target_dir: &Path) -> PathBuf {
+    target_dir.join(TARGET).join("bpf")
 }

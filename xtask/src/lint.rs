@@ -1,11 +1,9 @@
 //! `cargo xtask lint`
 
-#[allow(dead_code, reason = "shared with the build script, which uses the rest")]
-#[path = "../../lb-ebpf/compile.rs"]
-mod compile;
-
 use anyhow::Result;
 use xtask::{cargo, host, setup};
+
+use crate::compile;
 
 const DENY_WARNINGS: [&str; 3] = ["--", "--deny", "warnings"];
 

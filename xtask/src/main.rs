@@ -1,5 +1,8 @@
 //! `cargo xtask`: one command for each chore, with all the set-up that it needs.
 
+mod bench;
+#[path = "../../lb-ebpf/compile.rs"]
+mod compile;
 mod demo;
 mod lint;
 mod test;
@@ -13,6 +16,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Chore {
+    /// Time packets, tables and the controller
+    Bench(bench::Args),
     /// Build target/release/turnout
     Build,
     /// Balance real connections in network namespaces, through a failure and a reload
@@ -26,6 +31,7 @@ enum Chore {
 impl Chore {
     fn run(self) -> Result<()> {
         match self {
+            Self::Bench(args) => bench::run(&args),
             Self::Build => xtask::cargo::build_turnout().map(|path| println!("{}", path.display())),
             Self::Demo => demo::run(),
             Self::Lint => lint::run(),

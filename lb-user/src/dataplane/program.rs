@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Result};
 use aya::{
-    EbpfLoader,
+    EbpfLoader, VerifierLogLevel,
     programs::{ProgramFd, Xdp},
 };
 use lb_common::image::PAGE;
@@ -32,6 +32,8 @@ impl Program {
         let log_level = Diagnostics::level();
         let mut loader = EbpfLoader::new();
         loader
+            // Only the reason for a refusal, and not each instruction before it.
+            .verifier_log_level(VerifierLogLevel::STATS)
             .override_global("FLAT_MASK", &mask, true)
             .override_global("COUNTER_COLUMNS", &columns, true)
             .override_global(aya_log::LEVEL, &log_level, true);

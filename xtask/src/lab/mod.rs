@@ -4,6 +4,7 @@
 //! this one. However it ends, the host is as it was, and any number of labs can run at once.
 
 mod address;
+mod frames;
 mod http;
 mod namespaces;
 mod node;
@@ -12,6 +13,7 @@ mod topology;
 mod turnout;
 mod udp;
 mod wait;
+mod xdp;
 
 use std::env;
 
@@ -19,6 +21,7 @@ pub use nix::sys::signal::Signal;
 
 pub use self::{
     address::{Addresses, Family, SECOND_SERVICE, SERVICE, Subnet},
+    frames::{BALANCER_SIDE_MAC, CLIENT_SIDE_MAC, Kind, frame},
     http::{Spread, WEB_ROOT},
     node::Node,
     process::{Output, Process},
@@ -26,6 +29,7 @@ pub use self::{
     turnout::Turnout,
     udp::UdpServer,
     wait::{wait_until, wait_until_within},
+    xdp::{AttachedProgram, Outcome},
 };
 
 /// Names the `turnout` binary that nodes run. By default, the release build beside this program.

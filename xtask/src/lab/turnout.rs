@@ -104,6 +104,11 @@ impl Turnout {
         self.controller.as_ref().map(Process::log).unwrap_or_default()
     }
 
+    /// The running controller's process id.
+    pub fn id(&self) -> Option<u32> {
+        self.controller.as_ref().map(Process::id)
+    }
+
     pub fn signal(&mut self, signal: Signal) -> Result<()> {
         self.controller.as_mut().context("no controller runs")?.signal(signal)
     }

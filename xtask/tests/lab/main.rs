@@ -10,5 +10,6 @@ mod forwarding;
 mod health;
 mod isolation;
 mod lifecycle;
+mod packets;
 mod reload;
 mod start_up;

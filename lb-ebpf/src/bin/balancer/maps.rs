@@ -97,6 +97,8 @@ impl Image for Paged {
     #[inline(always)]
     fn at<T: Pod>(&self, offset: u64) -> Option<&T> {
         let page = IMAGE.get_ptr((offset / PAGE as u64) as u32)?.cast::<u8>();
+        // Or the compiler adds to the pointer before it tests for null, which the verifier forbids.
+        let page = core::hint::black_box(page);
         // The controller aligns each value to its size, rounded up to a power of two.
         let within = offset as usize & (PAGE - size_of::<T>().next_power_of_two());
         // SAFETY: as for `Flat`, and the value ends within the page.

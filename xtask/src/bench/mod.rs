@@ -1,0 +1,76 @@
+//! `cargo xtask bench`. `docs/performance.md` explains the method.
+
+mod controller;
+mod katran;
+mod packets;
+mod source;
+mod tables;
+mod workload;
+
+use std::{os::unix::process::CommandExt, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use xtask::{cargo, root};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run only these: packet cases by name, `tables` or `controller`
+    names: Vec<String>,
+    /// A prebuilt object of Katran's XDP balancer, to time beside Turnout
+    #[arg(long, env = "KATRAN_OBJECT", value_name = "FILE")]
+    katran: Option<std::path::PathBuf>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let others: [(&str, fn() -> Result<()>); 2] =
+        [("tables", tables::run), ("controller", controller::run)];
+    let known: Vec<_> =
+        packets::CASES.iter().map(|case| case.name).chain(others.map(|o| o.0)).collect();
+    for name in &args.names {
+        ensure!(
+            known.contains(&name.as_str()),
+            "no benchmark {name:?}; there are: {}",
+            known.join(", ")
+        );
+    }
+    if cfg!(debug_assertions) {
+        return restart_optimised(args);
+    }
+    root::restart_ready_for_lab()?;
+
+    let wanted =
+        |name: &str| args.names.is_empty() || args.names.iter().any(|wanted| wanted == name);
+    let cases: Vec<_> = packets::CASES.iter().filter(|case| wanted(case.name)).collect();
+    if !cases.is_empty() {
+        packets::run(&cases, args.katran.as_deref())?;
+    }
+    others.iter().filter(|(name, _)| wanted(name)).try_for_each(|(_, run)| run())
+}
+
+/// Some of what is timed is in this program.
+fn restart_optimised(args: &Args) -> Result<()> {
+    source::build()?;
+    let mut again = cargo::command(&["run", "--quiet", "--release", "--package", "xtask"]);
+    again.args(["--", "bench"]).args(&args.names);
+    // As an option, since sudo will drop the variable.
+    again.args(args.katran.iter().flat_map(|path| ["--katran".as_ref(), path.as_os_str()]));
+    Err(again.exec()).with_context(|| format!("cannot run {again:?}"))
+}
+
+fn median<T: PartialOrd>(mut values: Vec<T>) -> T {
+    values.sort_by(|a, b| a.partial_cmp(b).expect("times compare"));
+    values.swap_remove(values.len() / 2)
+}
+
+fn report(what: &str, time: Duration) {
+    println!("{what:<64} {:>9.2} ms", time.as_secs_f64() * 1e3);
+}
+
+/// The median time of `work`.
+fn timed(rounds: usize, mut work: impl FnMut(usize) -> Result<()>) -> Result<Duration> {
+    let times = (0..rounds).map(|round| {
+        let started = std::time::Instant::now();
+        work(round).map(|()| started.elapsed())
+    });
+    Ok(median(times.collect::<Result<_>>()?))
+}

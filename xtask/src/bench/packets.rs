@@ -1,0 +1,125 @@
+//! What a packet costs in the program that the real binary has attached.
+
+use std::{path::Path, thread, time::Duration};
+
+use anyhow::Result;
+use nix::{
+    sched::{CpuSet, sched_setaffinity},
+    unistd::Pid,
+};
+use xtask::lab::{Family, INTERFACE, Kind, MinimalLab, Turnout};
+
+use super::{katran, median, source::Subject, workload::Workload};
+
+const ROUNDS: usize = 9;
+const WARM_UP_ROUNDS: usize = 2;
+const PACKETS: u32 = 500_000;
+
+pub struct Case {
+    pub name: &'static str,
+    workload: Workload,
+    /// With 0, every packet is a SYN from a new client.
+    flows: u32,
+    /// Whether a tenth of the backends lose their weight once the flows are open.
+    moving: bool,
+}
+
+const fn case(name: &'static str, flows: u32, workload: Workload) -> Case {
+    Case { name, workload, flows, moving: false }
+}
+
+const ONE: Workload = Workload::ONE_SERVICE;
+const TRACKED: Workload = Workload { keys: "track = 'always'", ..ONE };
+
+pub const CASES: &[Case] = &[
+    case("hot", 1000, ONE),
+    case("million", 1_000_000, ONE),
+    case("flood", 0, ONE),
+    case("ipv6", 1000, Workload { family: Family::V6, ..ONE }),
+    case("udp", 100_000, Workload { udp: true, ..ONE }),
+    case("range", 1000, Workload { ports: "1-1000", ..ONE }),
+    case("backends", 100_000, Workload { backends: 1000, ..ONE }),
+    case("dozens", 100_000, Workload { services: 36, ..ONE }),
+    case("services", 1_000_000, Workload { services: 500, ..ONE }),
+    Case { moving: true, ..case("moving", 1_000_000, ONE) },
+    case("tracked-hot", 1000, TRACKED),
+    case("tracked", 1_000_000, TRACKED),
+    case("tracked-flood", 0, TRACKED),
+];
+
+pub fn run(cases: &[&Case], katran: Option<&Path>) -> Result<()> {
+    println!("{:<14} {:>10} {:>10} {:>7}", "ns per packet", "Turnout", "Katran", "ratio");
+    for case in cases {
+        match case.measure(katran)?[..] {
+            [own, peer] => {
+                println!("{:<14} {own:>10.1} {peer:>10.1} {:>6.1}x", case.name, peer / own)
+            }
+            ref times => println!("{:<14} {:>10.1}", case.name, times[0]),
+        }
+    }
+    Ok(())
+}
+
+impl Case {
+    /// Turnout's time and then Katran's, net of the source's.
+    fn measure(&self, katran: Option<&Path>) -> Result<Vec<f64>> {
+        let Self { workload, flows, .. } = *self;
+        let lab = MinimalLab::new()?;
+        let turnout = Turnout::started(&lab.balancer, &workload.file(|_, _| 1))?;
+        let own = lab.balancer.attached_program(INTERFACE)?;
+        let mut subjects =
+            vec![Subject::new(None, workload)?, Subject::new(Some(own.0.fd()?), workload)?];
+        if let Some(path) = katran {
+            subjects.push(Subject::new(Some(&katran::load(path, &workload, flows)?), workload)?);
+        }
+
+        on_first_cpu(|| open_flows(&mut subjects[1..], flows))?;
+        if self.moving {
+            turnout.reload(&workload.file(|_, nth| u16::from(nth >= workload.backends / 10)))?;
+        }
+        let mut times = vec![Vec::new(); subjects.len()];
+        on_first_cpu(|| {
+            for round in 0..WARM_UP_ROUNDS + ROUNDS {
+                for (subject, times) in subjects.iter_mut().zip(&mut times) {
+                    let time = subject.send(
+                        PACKETS,
+                        flows,
+                        if flows == 0 { Kind::Syn } else { Kind::Ack },
+                    )?;
+                    times.extend((round >= WARM_UP_ROUNDS).then_some(time));
+                }
+            }
+            Ok(())
+        })?;
+        let medians: Vec<f64> = times.into_iter().map(median).collect();
+        Ok(medians[1..].iter().map(|time| time - medians[0]).collect())
+    }
+}
+
+/// Katran takes more than 125,000 new flows a second for a flood and stops tracking them, so
+/// with it they open more slowly.
+pub fn open_flows(subjects: &mut [Subject], flows: u32) -> Result<()> {
+    const BATCH: u32 = 10_000;
+    for first in (0..flows).step_by(BATCH as usize) {
+        for subject in subjects.iter_mut() {
+            for kind in [Kind::Syn, Kind::Ack] {
+                subject.position = first.into();
+                subject.send(BATCH.min(flows - first), 0, kind)?;
+            }
+        }
+        if subjects.len() > 1 {
+            thread::sleep(Duration::from_millis(90));
+        }
+    }
+    Ok(())
+}
+
+fn on_first_cpu(work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+    let pinned = || {
+        let mut cpus = CpuSet::new();
+        cpus.set(0)?;
+        sched_setaffinity(Pid::from_raw(0), &cpus)?;
+        work()
+    };
+    thread::scope(|scope| scope.spawn(pinned).join()).expect("the benchmark does not panic")
+}

@@ -1,0 +1,75 @@
+//! Services and backends for the benchmarks. They lie behind the gateway, where nothing answers.
+
+use std::{
+    fmt::Write,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
+
+use xtask::lab::{Family, INTERFACE};
+
+pub const PORT: u16 = 80;
+/// Services share backends once this many are taken.
+pub const ALL_BACKENDS: u32 = 4000;
+
+#[derive(Clone, Copy)]
+pub struct Workload {
+    pub services: u32,
+    pub backends: u32,
+    pub family: Family,
+    pub udp: bool,
+    pub ports: &'static str,
+    /// Further lines for each service.
+    pub keys: &'static str,
+}
+
+impl Workload {
+    pub const ONE_SERVICE: Self =
+        Self { services: 1, backends: 100, family: Family::V4, udp: false, ports: "80", keys: "" };
+
+    fn address(&self, v4: [u8; 4], v6: u16, nth: u32) -> IpAddr {
+        match self.family {
+            Family::V4 => Ipv4Addr::from(u32::from_be_bytes(v4) + nth).into(),
+            Family::V6 => Ipv6Addr::from(u128::from(v6) << 112 | u128::from(nth + 1)).into(),
+        }
+    }
+
+    pub fn first_client(&self) -> IpAddr {
+        self.address([100, 64, 0, 0], 0xfd0c, 0)
+    }
+
+    pub fn service(&self, nth: u32) -> IpAddr {
+        self.address([198, 18, 0, 1], 0xfd05, nth)
+    }
+
+    /// Below [`ALL_BACKENDS`].
+    pub fn backend_id(&self, service: u32, nth: u32) -> u32 {
+        (service * self.backends + nth) % ALL_BACKENDS
+    }
+
+    pub fn backend(&self, id: u32) -> IpAddr {
+        self.address([10, 8, 0, 1], 0xfd0b, id)
+    }
+
+    pub fn file(&self, weight: impl Fn(u32, u32) -> u16) -> String {
+        let mut file = format!("interface = '{INTERFACE}'\n");
+        for service in 0..self.services {
+            let host = match self.service(service) {
+                IpAddr::V4(address) => address.to_string(),
+                IpAddr::V6(address) => format!("[{address}]"),
+            };
+            let (ports, keys, suffix) = (self.ports, self.keys, if self.udp { "/udp" } else { "" });
+            let mut backends = String::new();
+            for nth in 0..self.backends {
+                let (address, weight) =
+                    (self.backend(self.backend_id(service, nth)), weight(service, nth));
+                let _ = writeln!(backends, "{{ address = '{address}', weight = {weight} }},");
+            }
+            let _ = writeln!(
+                file,
+                "[service.s{service}]\nlisten = '{host}:{ports}{suffix}'\nforward = 'ipip'\n\
+                 check = 'none'\n{keys}\nbackends = [\n{backends}]"
+            );
+        }
+        file
+    }
+}

@@ -1,0 +1,53 @@
+//! Feeding frames straight to the XDP program on an interface, with `BPF_PROG_TEST_RUN`.
+
+use anyhow::{Context, Result, bail};
+use aya::programs::{TestRun, TestRunOptions, Xdp, loaded_programs};
+use aya_obj::programs::XdpAttachType;
+
+use super::Node;
+
+#[derive(Debug, PartialEq)]
+pub enum Outcome {
+    Dropped,
+    Passed(Vec<u8>),
+    Sent(Vec<u8>),
+}
+
+/// The program that was attached when this was made. A reload may attach another.
+pub struct AttachedProgram(pub Xdp);
+
+impl Node {
+    pub fn attached_program(&self, device: &str) -> Result<AttachedProgram> {
+        let link: serde_json::Value =
+            serde_json::from_str(&self.run(&format!("ip -json link show {device}"))?)?;
+        let id =
+            link[0]["xdp"]["prog"]["id"].as_u64().with_context(|| format!("no XDP on {device}"))?;
+        let info = loaded_programs().flatten().find(|info| u64::from(info.id()) == id);
+        let info = info.context("the program has gone")?;
+        Ok(AttachedProgram(Xdp::from_program_info(
+            info,
+            "attached".into(),
+            XdpAttachType::Interface,
+        )?))
+    }
+}
+
+impl AttachedProgram {
+    pub fn run(&self, frame: &[u8]) -> Result<Outcome> {
+        const MOST_GROWTH: usize = 256;
+        let mut out = vec![0; frame.len() + MOST_GROWTH];
+        let options = TestRunOptions {
+            data_in: Some(frame),
+            data_out: Some(&mut out),
+            ..TestRunOptions::new()
+        };
+        let result = self.0.test_run(options)?;
+        out.truncate(result.data_size_out as usize);
+        Ok(match result.return_value {
+            1 => Outcome::Dropped,
+            2 => Outcome::Passed(out),
+            3 => Outcome::Sent(out),
+            action => bail!("the program returned the action {action}"),
+        })
+    }
+}
