@@ -71,8 +71,14 @@ mod tests {
     #[test]
     fn verdicts_follow_results_in_a_row() {
         let second = Duration::from_secs(1);
-        let check =
-            Check { kind: CheckKind::Ping, interval: second, timeout: second, rise: 2, fall: 3 };
+        let check = Check {
+            kind: CheckKind::Ping,
+            interval: second,
+            timeout: second,
+            rise: 2,
+            fall: 3,
+            follows_backend_port: false,
+        };
         for (known, results, verdicts) in [
             (None, "++", "+."),
             (None, "aa", "a."),

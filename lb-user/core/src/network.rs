@@ -120,7 +120,7 @@ impl Network {
         let mtu = match forward {
             // What came in by the only interface fits through it.
             Forward::L2 if egress.is_none() => u16::MAX,
-            Forward::L2 => mtu,
+            Forward::L2 | Forward::FullNat | Forward::Dnat => mtu,
             Forward::Ipip => mtu.saturating_sub(Family::of(backend).header_length()),
         };
         Ok(NextHop { to, from, egress, mtu, source: route.source })

@@ -24,7 +24,14 @@ fn probe(kind: CheckKind) -> Probe {
     let interval = Duration::from_millis(5);
     Probe {
         address: LOOPBACK,
-        check: Check { kind, interval, timeout: PATIENCE, rise: 2, fall: 3 },
+        check: Check {
+            kind,
+            interval,
+            timeout: PATIENCE,
+            rise: 2,
+            fall: 3,
+            follows_backend_port: false,
+        },
     }
 }
 

@@ -1,18 +1,16 @@
 //! A service's `backends`.
 
-use std::net::IpAddr;
-
 use rustc_hash::FxHashMap;
 
 use super::{
-    At, BackendConfig, ConfigError, Result, address, limits,
+    At, BackendConfig, ConfigError, Forward, Listen, Result, address, limits,
     value::{Value, checked_name},
     vocabulary::{self, NOT_SUPPORTED},
 };
 
 const EXAMPLE: &str = "an address such as \"10.0.0.11\"";
 
-pub(super) fn read_all(list: Value) -> Result<Vec<At<BackendConfig>>> {
+pub(super) fn read_all(list: Value, forward: Forward) -> Result<Vec<At<BackendConfig>>> {
     let items = list.nonempty_items("list at least one, or remove the service")?;
     if items.len() > limits::BACKENDS_PER_SERVICE {
         let (count, limit) = (items.len(), limits::BACKENDS_PER_SERVICE);
@@ -20,30 +18,29 @@ pub(super) fn read_all(list: Value) -> Result<Vec<At<BackendConfig>>> {
             "has {count} entries, over the limit of {limit} backends in a service; remove some"
         )));
     }
-    let backends = items.map(|item| read(item.labelled("backend")).map(|it| item.locate(it)));
+    let backends =
+        items.map(|item| read(item.labelled("backend"), forward).map(|it| item.locate(it)));
     let backends = backends.collect::<Result<Vec<_>>>()?;
     refuse_repeats(&backends)?;
     Ok(backends)
 }
 
-fn read(value: Value) -> Result<BackendConfig> {
-    let Some(table) = value.as_table() else {
-        let address = read_address(value)?;
-        return Ok(BackendConfig { name: address.to_string(), address, weight: 1 });
-    };
+fn read(value: Value, forward: Forward) -> Result<BackendConfig> {
+    let Some(table) = value.as_table() else { return read_endpoint(value, forward) };
     table.allow_only(&vocabulary::BACKEND)?;
-    let address = read_address(table.require("address", "the backend", "\"10.0.0.11\"")?)?;
-    let name = match table.get("name") {
-        Some(name) => checked_name(name.exact_text("a name in quotes")?)
+    let address = table.require("address", "the backend", "\"10.0.0.11\"")?;
+    let mut backend = read_endpoint(address, forward)?;
+    if let Some(name) = table.get("name") {
+        backend.name = checked_name(name.exact_text("a name in quotes")?)
             .map_err(|problem| name.error(problem))?
-            .to_owned(),
-        None => address.to_string(),
-    };
-    let weight = table.get_or("weight", 1, |weight| weight.integer(0..=limits::WEIGHT))?;
-    Ok(BackendConfig { name, address, weight })
+            .to_owned();
+    }
+    backend.weight = table.get_or("weight", 1, |weight| weight.integer(0..=limits::WEIGHT))?;
+    Ok(backend)
 }
 
-fn read_address(value: Value) -> Result<IpAddr> {
+/// A backend with the default name and weight.
+fn read_endpoint(value: Value, forward: Forward) -> Result<BackendConfig> {
     if value.is_keyword("registered") {
         return Err(value.error(format!("is {NOT_SUPPORTED}; list the backends' addresses")));
     }
@@ -54,22 +51,51 @@ fn read_address(value: Value) -> Result<IpAddr> {
     let (host, port) = address::split_port(text);
     let address = address::unicast(value, host, EXAMPLE)?;
     address::refuse_link_local(value, address)?;
-    if port.is_some() {
+    if port.is_some() && !forward.is_nat() {
         return Err(value.error(format!(
-            "has a port, which l2 and ipip forwarding cannot change; write \"{address}\", and \
-             have the backend listen on the service's port"
+            "has a port, which l2 and ipip forwarding cannot change; write \"{address}\" and \
+             have the backend listen on the service's port, or use forward = \"full-nat\""
         )));
     }
-    Ok(address)
+    let read_port = |text: &str| {
+        text.parse().ok().filter(|port| Listen::ALL_PORTS.contains(port)).ok_or_else(|| {
+            value.error("has an invalid port; write one from 1 to 65535, or none for the client's")
+        })
+    };
+    let port = port.map(read_port).transpose()?;
+    let unnamed = BackendConfig { name: String::new(), address, port, weight: 1 };
+    Ok(BackendConfig { name: unnamed.endpoint(), ..unnamed })
+}
+
+/// `dnat` keeps the client's address, so it cannot change a packet's family.
+pub(super) fn require_one_family(
+    backends: &[At<BackendConfig>],
+    listens: &[At<Listen>],
+) -> Result<()> {
+    for backend in backends {
+        if let Some(listen) =
+            listens.iter().find(|listen| listen.address.is_ipv4() != backend.address.is_ipv4())
+        {
+            let message = format!(
+                "backend {} and listen \"{}\" are of different address families, which dnat \
+                 cannot join; write forward = \"full-nat\", or a service for each family",
+                backend.endpoint(),
+                listen.value
+            );
+            return Err(ConfigError::at(&backend.location, message));
+        }
+    }
+    Ok(())
 }
 
 fn refuse_repeats(backends: &[At<BackendConfig>]) -> Result<()> {
-    let (mut addresses, mut names) = (FxHashMap::default(), FxHashMap::default());
-    for At { value: BackendConfig { name, address, .. }, location } in backends {
-        let message = if let Some(first) = addresses.insert(address, location) {
+    let (mut endpoints, mut names) = (FxHashMap::default(), FxHashMap::default());
+    for At { value: backend @ BackendConfig { name, address, port, .. }, location } in backends {
+        let message = if let Some(first) = endpoints.insert((address, port), location) {
             format!(
-                "backend {address} is already listed at {first}; list it once, with a weight for \
-                 a larger share"
+                "backend {} is already listed at {first}; list it once, with a weight for \
+                 a larger share",
+                backend.endpoint()
             )
         } else if let Some(first) = names.insert(name, location) {
             format!("backend name {name:?} is already used at {first}; rename one")

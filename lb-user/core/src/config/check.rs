@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    At, Check, CheckKind, ConfigError, Listen, Protocol, Result, http_check, limits, table::Table,
-    value::Value, vocabulary,
+    At, BackendConfig, Check, CheckKind, ConfigError, Listen, Protocol, Result, http_check, limits,
+    table::Table, value::Value, vocabulary,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -25,32 +25,48 @@ const TYPES: &[(&str, Type)] = &[
 ];
 const UNSUPPORTED_TYPES: &[&str] = &["https", "grpc", "dns", "redis", "command"];
 
-fn with_default_timing(kind: CheckKind) -> Check {
-    let second = Duration::from_secs(1);
-    Check { kind, interval: second, timeout: second, rise: 2, fall: 3 }
+/// What a check without a `port` takes one from. Neither list is empty.
+#[derive(Clone, Copy)]
+pub(super) struct Targets<'a> {
+    pub listens: &'a [At<Listen>],
+    pub backends: &'a [At<BackendConfig>],
 }
 
-/// The checks of a service that names none. `listens` is not empty.
-pub(super) fn defaults(listens: &[At<Listen>]) -> Result<Arc<[Check]>> {
-    let listen = first_listen(listens, Protocol::Tcp).unwrap_or(&listens[0]);
-    let port = listen.first_port;
-    let (name, kinds) = match listen.protocol {
-        Protocol::Tcp => ("tcp", vec![CheckKind::Tcp { port }]),
-        // Silence passes a UDP check, so only ping notices a host that is gone.
-        Protocol::Udp => ("udp", vec![CheckKind::Udp { port }, CheckKind::Ping]),
-    };
-    if listen.ports() == Listen::ALL_PORTS {
+impl Targets<'_> {
+    /// If every backend has a port, any will do, as each puts its own in its place.
+    fn stand_in_port(self) -> Option<u16> {
+        self.backends[0].port.filter(|_| self.backends.iter().all(|it| it.port.is_some()))
+    }
+
+    fn default_check(self, kind: CheckKind) -> Check {
+        let follows_backend_port =
+            kind != CheckKind::Ping && self.backends.iter().any(|it| it.port.is_some());
+        let second = Duration::from_secs(1);
+        Check { kind, interval: second, timeout: second, rise: 2, fall: 3, follows_backend_port }
+    }
+}
+
+/// The checks of a service that names none.
+pub(super) fn defaults(targets: Targets) -> Result<Arc<[Check]>> {
+    let listen = first_listen(targets.listens, Protocol::Tcp).unwrap_or(&targets.listens[0]);
+    let Some(port) = named_port(listen).or_else(|| targets.stand_in_port()) else {
+        let name = listen.protocol.name();
         let message = format!(
             "listen \"{}\" gives the default {name} check no port to try; add \
              check = {{ type = \"{name}\", port = PORT }}, or check = \"ping\"",
             listen.value
         );
         return Err(ConfigError::at(&listen.location, message));
-    }
-    Ok(kinds.into_iter().map(with_default_timing).collect())
+    };
+    let kinds = match listen.protocol {
+        Protocol::Tcp => vec![CheckKind::Tcp { port }],
+        // Silence passes a UDP check, so only ping notices a host that is gone.
+        Protocol::Udp => vec![CheckKind::Udp { port }, CheckKind::Ping],
+    };
+    Ok(kinds.into_iter().map(|kind| targets.default_check(kind)).collect())
 }
 
-pub(super) fn read_all(list: Value, listens: &[At<Listen>]) -> Result<Arc<[Check]>> {
+pub(super) fn read_all(list: Value, targets: Targets) -> Result<Arc<[Check]>> {
     let items = list.nonempty_items("write \"none\" for no checks")?;
     let (count, limit) = (items.len(), limits::CHECKS_PER_SERVICE);
     if count > limit {
@@ -58,7 +74,7 @@ pub(super) fn read_all(list: Value, listens: &[At<Listen>]) -> Result<Arc<[Check
     }
     let mut checks = Vec::new();
     for item in items {
-        match read(item, listens)? {
+        match read(item, targets)? {
             Some(check) if checks.contains(&check) => {
                 return Err(item.error("is listed twice; remove one"));
             }
@@ -73,7 +89,7 @@ pub(super) fn read_all(list: Value, listens: &[At<Listen>]) -> Result<Arc<[Check
 }
 
 /// Nothing, for `"none"`.
-fn read(value: Value, listens: &[At<Listen>]) -> Result<Option<Check>> {
+fn read(value: Value, targets: Targets) -> Result<Option<Check>> {
     // A bare type name is a table with no other key.
     let no_keys = Default::default();
     let (table, type_name) = match value.as_table() {
@@ -90,14 +106,15 @@ fn read(value: Value, listens: &[At<Listen>]) -> Result<Option<Check>> {
 
     let port = |protocol| match table.get("port") {
         Some(port) => port.integer(1..=u16::MAX),
-        None => default_port(type_name, listens, protocol),
+        None => default_port(type_name, targets, protocol),
     };
-    let default = with_default_timing(match check_type {
+    let default = targets.default_check(match check_type {
         Type::Tcp => CheckKind::Tcp { port: port(Protocol::Tcp)? },
         Type::Udp => CheckKind::Udp { port: port(Protocol::Udp)? },
         Type::Ping => CheckKind::Ping,
         Type::Http => {
-            let listen = first_listen(listens, Protocol::Tcp).unwrap_or(&listens[0]);
+            let listen =
+                first_listen(targets.listens, Protocol::Tcp).unwrap_or(&targets.listens[0]);
             CheckKind::Http(http_check::read(table, port(Protocol::Tcp)?, listen)?)
         }
         Type::None => return Ok(None),
@@ -109,6 +126,7 @@ fn read(value: Value, listens: &[At<Listen>]) -> Result<Option<Check>> {
         timeout: table.get_or("timeout", default.timeout, time)?,
         rise: table.get_or("rise", default.rise, count)?,
         fall: table.get_or("fall", default.fall, count)?,
+        follows_backend_port: default.follows_backend_port && table.get("port").is_none(),
         kind: default.kind,
     }))
 }
@@ -137,9 +155,16 @@ fn first_listen(listens: &[At<Listen>], protocol: Protocol) -> Option<&At<Listen
     listens.iter().find(|listen| listen.protocol == protocol)
 }
 
-fn default_port(type_name: Value, listens: &[At<Listen>], protocol: Protocol) -> Result<u16> {
-    let cause = match first_listen(listens, protocol) {
-        Some(listen) if listen.ports() != Listen::ALL_PORTS => return Ok(listen.first_port),
+fn named_port(listen: &At<Listen>) -> Option<u16> {
+    (listen.ports() != Listen::ALL_PORTS).then_some(listen.first_port)
+}
+
+fn default_port(type_name: Value, targets: Targets, protocol: Protocol) -> Result<u16> {
+    let listen = first_listen(targets.listens, protocol);
+    if let Some(port) = listen.and_then(named_port).or_else(|| targets.stand_in_port()) {
+        return Ok(port);
+    }
+    let cause = match listen {
         Some(listen) => format!("listen \"{}\" names none", listen.value),
         None => "the service does not listen on its protocol".to_owned(),
     };

@@ -1,6 +1,7 @@
 //! A configuration that has passed every check that needs no network.
 
 use std::{
+    borrow::Cow,
     fmt,
     net::{IpAddr, SocketAddr},
     ops::{Deref, RangeInclusive},
@@ -43,10 +44,22 @@ pub struct ServiceConfig {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct BackendConfig {
-    /// The backend's identity: its `name`, or its address in canonical form.
+    /// The backend's identity: its `name`, or its [`endpoint`](Self::endpoint).
     pub name: String,
     pub address: IpAddr,
+    /// Only with NAT. `None` keeps the port that the client asked for.
+    pub port: Option<u16>,
     pub weight: u16,
+}
+
+impl BackendConfig {
+    /// The address in canonical form, with the port if there is one.
+    pub fn endpoint(&self) -> String {
+        match self.port {
+            Some(port) => SocketAddr::new(self.address, port).to_string(),
+            None => self.address.to_string(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -106,10 +119,18 @@ impl Protocol {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Forward {
     L2,
     Ipip,
+    FullNat,
+    Dnat,
+}
+
+impl Forward {
+    pub fn is_nat(self) -> bool {
+        matches!(self, Self::FullNat | Self::Dnat)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -149,6 +170,26 @@ pub struct Check {
     pub timeout: Duration,
     pub rise: u32,
     pub fall: u32,
+    /// Whether a backend's own port replaces the one in `kind`.
+    #[serde(default)]
+    pub follows_backend_port: bool,
+}
+
+impl Check {
+    /// This check as it is run against a backend with that port.
+    pub fn for_port(&self, backend_port: Option<u16>) -> Cow<'_, Check> {
+        let Some(backend_port) = backend_port.filter(|_| self.follows_backend_port) else {
+            return Cow::Borrowed(self);
+        };
+        let mut check = Self { follows_backend_port: false, ..self.clone() };
+        match &mut check.kind {
+            CheckKind::Tcp { port }
+            | CheckKind::Udp { port }
+            | CheckKind::Http(HttpCheck { port, .. }) => *port = backend_port,
+            CheckKind::Ping => {}
+        }
+        Cow::Owned(check)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

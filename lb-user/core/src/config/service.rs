@@ -7,16 +7,14 @@ use rustc_hash::FxHashSet;
 
 use super::{
     Forward, IdleTimeout, Result, ServiceConfig, Track, address, backend, check, limits, listen,
-    table::Table,
-    table_size,
-    value::Value,
-    vocabulary::{self, NOT_SUPPORTED},
+    table::Table, table_size, value::Value, vocabulary,
 };
 
 const DEFAULT_IDLE_TIMEOUT: IdleTimeout =
     IdleTimeout { tcp: Duration::from_mins(15), udp: Duration::from_secs(30) };
 const DEFAULT_DRAIN_TIMEOUT: Duration = Duration::from_hours(1);
 const DEFAULT_DOWN_GRACE: Duration = Duration::from_secs(10);
+const MODES_EXAMPLE: &str = r#""full-nat", "dnat", "l2" or "ipip""#;
 
 pub(super) fn read(name: &str, table: Table) -> Result<ServiceConfig> {
     refuse_dotted_name(name, table)?;
@@ -28,8 +26,13 @@ pub(super) fn read(name: &str, table: Table) -> Result<ServiceConfig> {
         .nonempty_items("list at least one address and port")?
         .map(|item| listen::read(item).map(|listen| item.locate(listen)))
         .collect::<Result<Vec<_>>>()?;
-    let forward = read_forward(table.require("forward", &owner, "\"l2\" or \"ipip\"")?)?;
-    let backends = backend::read_all(table.require("backends", &owner, "[\"ADDRESS\", ...]")?)?;
+    let forward = read_forward(table.require("forward", &owner, MODES_EXAMPLE)?)?;
+    let backends = table.require("backends", &owner, "[\"ADDRESS\", ...]")?;
+    let backends = backend::read_all(backends, forward)?;
+    if forward == Forward::Dnat {
+        backend::require_one_family(&backends, &listens)?;
+    }
+    let targets = check::Targets { listens: &listens, backends: &backends };
     let weighted = backends.iter().filter(|backend| backend.weight > 0).count();
     let grace = |value: Value| value.duration(Duration::ZERO..=limits::GRACE);
 
@@ -37,16 +40,14 @@ pub(super) fn read(name: &str, table: Table) -> Result<ServiceConfig> {
         name: name.to_owned(),
         table_size: table
             .get_or("table_size", table_size::DEFAULT, |size| table_size::read(size, weighted))?,
-        sources: table.get_or("source", Vec::new(), read_sources)?,
-        track: table.get_or("track", Track::OnChange, |track| {
-            track.keyword(&[("on-change", Track::OnChange), ("always", Track::Always)], &[])
-        })?,
+        sources: table.get_or("source", Vec::new(), |list| read_sources(list, forward))?,
+        track: read_track(table, forward)?,
         idle_timeout: table.get_or("idle_timeout", DEFAULT_IDLE_TIMEOUT, read_idle_timeout)?,
         drain_timeout: table.get_or("drain_timeout", DEFAULT_DRAIN_TIMEOUT, grace)?,
         down_grace: table.get_or("down_grace", DEFAULT_DOWN_GRACE, grace)?,
         checks: match table.get("check") {
-            Some(list) => check::read_all(list, &listens)?,
-            None => check::defaults(&listens)?,
+            Some(list) => check::read_all(list, targets)?,
+            None => check::defaults(targets)?,
         },
         listens,
         forward,
@@ -67,17 +68,39 @@ fn refuse_dotted_name(name: &str, table: Table) -> Result<()> {
 
 fn read_forward(value: Value) -> Result<Forward> {
     if value.is_keyword("nat") {
-        return Err(value.error(format!(
+        return Err(value.error(
             "could mean \"full-nat\" (backends need nothing, and see the balancer's address) or \
-             \"dnat\" (they see the client's, and route back through the balancer), and both are \
-             {NOT_SUPPORTED}; write \"l2\" or \"ipip\""
-        )));
+             \"dnat\" (they see the client's, and route back through the balancer); write one of them"
+        ));
     }
-    let modes = [("l2", Forward::L2), ("ipip", Forward::Ipip)];
-    value.keyword(&modes, &["gue", "gre", "full-nat", "dnat"])
+    let modes = [
+        ("full-nat", Forward::FullNat),
+        ("dnat", Forward::Dnat),
+        ("l2", Forward::L2),
+        ("ipip", Forward::Ipip),
+    ];
+    value.keyword(&modes, &["gue", "gre"])
 }
 
-fn read_sources(list: Value) -> Result<Vec<IpNet>> {
+fn read_track(table: Table, forward: Forward) -> Result<Track> {
+    let default = if forward.is_nat() { Track::Always } else { Track::OnChange };
+    table.get_or("track", default, |value| {
+        match value.keyword(&[("on-change", Track::OnChange), ("always", Track::Always)], &[])? {
+            Track::OnChange if forward.is_nat() => {
+                Err(value.error("does not apply to NAT, which records every flow; remove it"))
+            }
+            track => Ok(track),
+        }
+    })
+}
+
+fn read_sources(list: Value, forward: Forward) -> Result<Vec<IpNet>> {
+    if forward == Forward::Dnat {
+        return Err(list.error(
+            "does not apply to dnat, which keeps the client's address; remove it, or write \
+             forward = \"full-nat\"",
+        ));
+    }
     let mut seen = FxHashSet::default();
     let read = |item| match address::source(item)? {
         source if seen.insert(source) => Ok(source),

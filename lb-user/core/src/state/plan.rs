@@ -128,7 +128,7 @@ fn service_changes(old: &ServiceConfig, new: &ServiceConfig) -> Vec<String> {
     }
     let mut gone: BTreeMap<&str, &BackendConfig> =
         old.backends.iter().map(|backend| (backend.name.as_str(), &backend.value)).collect();
-    for BackendConfig { name, address, weight } in new.backends.iter().map(|b| &b.value) {
+    for BackendConfig { name, address, weight, .. } in new.backends.iter().map(|b| &b.value) {
         let Some(before) = gone.remove(name.as_str()) else {
             changes.push(format!("backend {name} added"));
             continue;

@@ -3,6 +3,7 @@
 mod documentation;
 mod files;
 mod limits;
+mod nat;
 mod refusals;
 mod values;
 

@@ -4,7 +4,7 @@ use crate::{assert_refused, file_with};
 
 /// Each case is one wrong line of a service, and part of the message for it.
 #[track_caller]
-fn assert_lines_refused(cases: &[(&str, &str)]) {
+pub fn assert_lines_refused(cases: &[(&str, &str)]) {
     for (line, expected) in cases {
         assert_refused(parse(&file_with(line)), "turnout.toml:3", expected);
     }
@@ -103,7 +103,7 @@ fn checks() {
 fn other_service_keys() {
     assert_lines_refused(&[
         ("forward = 'NAT'", "\"full-nat\" (backends need nothing"),
-        ("forward = 'dsr'", "write \"l2\" or \"ipip\""),
+        ("forward = 'dsr'", "write \"full-nat\", \"dnat\", \"l2\" or \"ipip\""),
         ("track = 'on_change'", "did you mean \"on-change\"?"),
         ("backend = '10.0.0.1'", "did you mean \"backends\"?"),
         ("xdp = 'native'", "move it up"),
@@ -129,7 +129,7 @@ fn what_is_not_built_is_never_ignored() {
     }
     let keys = "sentinel scheduler hash quic_lb sticky min_up when_down slow_start";
     let mut lines: Vec<_> = keys.split(' ').map(|key| format!("{key} = 1")).collect();
-    lines.extend(["gue", "gre", "full-nat", "DNAT"].map(|mode| format!("forward = '{mode}'")));
+    lines.extend(["gue", "GRE"].map(|mode| format!("forward = '{mode}'")));
     lines.extend(["registered", "web-1.example.com:80"].map(|it| format!("backends = '{it}'")));
     lines.extend(["backup", "id", "slots"].map(|key| format!("backends = {{ {key} = 1 }}")));
     lines.extend(

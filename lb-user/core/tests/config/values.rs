@@ -21,7 +21,8 @@ fn defaults() {
     assert_eq!((service.drain_timeout, service.down_grace), (seconds(3600), seconds(10)));
     assert!(service.sources.is_empty());
     let kind = CheckKind::Tcp { port: 80 };
-    let check = Check { kind, interval: seconds(1), timeout: seconds(1), rise: 2, fall: 3 };
+    let (interval, timeout) = (seconds(1), seconds(1));
+    let check = Check { kind, interval, timeout, rise: 2, fall: 3, follows_backend_port: false };
     assert_eq!(*service.checks, [check]);
 }
 
@@ -145,7 +146,9 @@ fn http_checks() {
         contains: Some(" ok".into()),
     });
     let interval = Duration::from_millis(250);
-    assert_eq!(*service.checks, [Check { kind, interval, timeout: seconds(2), rise: 1, fall: 5 }]);
+    let timeout = seconds(2);
+    let check = Check { kind, interval, timeout, rise: 1, fall: 5, follows_backend_port: false };
+    assert_eq!(*service.checks, [check]);
 }
 
 #[test]
