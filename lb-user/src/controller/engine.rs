@@ -19,7 +19,10 @@ use super::{
     monitor::{Monitor, News},
     sweeper::{Progress, Sweeper},
 };
-use crate::dataplane::{Change, DataPlane, Kernel};
+use crate::{
+    dataplane::{Change, DataPlane, Kernel},
+    host::reserved_ports::ReservedPorts,
+};
 
 /// How often cuts and slots' clocks are looked at.
 const TICK: Duration = Duration::from_millis(100);
@@ -33,6 +36,7 @@ pub struct Engine {
     monitor: Monitor,
     sweeper: Sweeper,
     drain_file: DrainFile,
+    reserved_ports: ReservedPorts,
     commands: mpsc::UnboundedReceiver<Command>,
     reload: Option<PendingReload>,
     /// Set while the facts are ahead of the state in force, because a switch failed.
@@ -55,6 +59,7 @@ impl Engine {
         kernel: Arc<Kernel>,
         monitor: Monitor,
         drain_file: DrainFile,
+        reserved_ports: ReservedPorts,
     ) -> (Self, Handle) {
         let (sender, commands) = mpsc::unbounded_channel();
         let sweeper = Sweeper::new(kernel.clone());
@@ -65,6 +70,7 @@ impl Engine {
             monitor,
             sweeper,
             drain_file,
+            reserved_ports,
             commands,
             reload: None,
             retry_at: None,
@@ -99,6 +105,7 @@ impl Engine {
             News::Health(addresses) => self.step(Scope::Backends(&addresses)),
             News::Network => {
                 self.step(Scope::All)?;
+                self.reserved_ports.keep_up(self.balancer.config(), &self.monitor.network);
                 if let Err(error) = self.data_plane.reattach(&self.balancer, &self.monitor.network)
                 {
                     error!("{error:#}");
@@ -232,7 +239,8 @@ impl Engine {
         let next = self.balancer.reconfigure(blueprint, force, self.kernel.now()?)?;
         let next = self.stepped(&next, Scope::All)?;
         let change = Change { balancer: &next, network: &self.monitor.network, force };
-        self.data_plane.reconfigure(&self.balancer, &change)?;
+        let switch = || self.data_plane.reconfigure(&self.balancer, &change);
+        self.reserved_ports.around(next.config(), change.network, switch)?;
         self.accept(next);
         self.drain_file.keep_up(&self.balancer);
         Ok(())

@@ -29,7 +29,7 @@ use crate::{
     config_file,
     control::server::{self, Server},
     dataplane::Pins,
-    host::requirements,
+    host::{requirements, reserved_ports::ReservedPorts},
     instance::Instance,
 };
 
@@ -89,6 +89,7 @@ pub async fn run(instance: &Instance, file: &Path, force: bool) -> Result<()> {
 /// Ends forwarding, and removes what an instance keeps on the host. It must be locked.
 pub fn remove_all(instance: &Instance) -> Result<()> {
     Pins::of(instance).remove()?;
+    ReservedPorts::of(instance).release()?;
     DrainFile::remove(instance)
 }
 

@@ -13,6 +13,7 @@ use tracing::info;
 use super::{Handle, drain_file::DrainFile, engine::Engine, events, monitor::Monitor};
 use crate::{
     dataplane::{Change, Inheritance, Kernel, Pins},
+    host::reserved_ports::ReservedPorts,
     instance::Instance,
 };
 
@@ -48,11 +49,13 @@ pub async fn start(instance: &Instance, config: Config, force: bool) -> Result<(
     let failures = inheritance.shared().map_or(&[][..], |maps| maps.failures());
     let balancer = balancer.step(&monitor.facts(failures), kernel.now()?, Scope::All);
     let change = Change { balancer: &balancer, network: &monitor.network, force };
-    let data_plane = inheritance.take_over(kernel.clone(), change)?;
+    let reserved_ports = ReservedPorts::of(instance);
+    let take_over = || inheritance.take_over(kernel.clone(), change);
+    let data_plane = reserved_ports.around(balancer.config(), &monitor.network, take_over)?;
 
     drain_file.keep_up(&balancer);
     events::log_start(&balancer);
     let adopted = if legacy.is_some() { ", with the state of the controller before" } else { "" };
     info!("forwarding {}{adopted}", crate::text::count(balancer.services().len(), "service"));
-    Ok(Engine::new(balancer, data_plane, kernel, monitor, drain_file))
+    Ok(Engine::new(balancer, data_plane, kernel, monitor, drain_file, reserved_ports))
 }

@@ -2,6 +2,7 @@
 
 mod netlink;
 pub mod requirements;
+pub mod reserved_ports;
 mod watcher;
 
 pub use watcher::Watcher;

@@ -133,8 +133,9 @@ impl Node {
     }
 
     /// `name` is a path below `/proc/sys/net`.
-    pub fn set_sysctl(&self, name: &str, value: u8) -> Result<()> {
-        self.enter(|| Ok(fs::write(format!("/proc/sys/net/{name}"), value.to_string())?))
+    pub fn set_sysctl(&self, name: &str, value: impl ToString) -> Result<()> {
+        let value = value.to_string();
+        self.enter(|| Ok(fs::write(format!("/proc/sys/net/{name}"), value)?))
             .with_context(|| format!("cannot set {name} on {}", self.name))
     }
 

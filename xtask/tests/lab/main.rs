@@ -12,4 +12,5 @@ mod isolation;
 mod lifecycle;
 mod packets;
 mod reload;
+mod reserved_ports;
 mod start_up;
