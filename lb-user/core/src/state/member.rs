@@ -172,6 +172,13 @@ impl Member {
         due
     }
 
+    /// No check ran while there was no controller, so it may have recovered long ago.
+    pub(super) fn restart_grace(&mut self, now: Now) {
+        if !self.is_cut(Protocol::Tcp) {
+            self.failing = self.failing.map(|_| now.moment);
+        }
+    }
+
     fn cut_deadline(&self, protocol: Protocol, config: &ServiceConfig, hz: Hz) -> Moment {
         // A connection may outlive a short failure, but a datagram is better sent elsewhere.
         let grace = if protocol == Protocol::Tcp { config.down_grace } else { Duration::ZERO };

@@ -54,7 +54,11 @@ impl Legacy {
         force: bool,
         now: Now,
     ) -> Result<Balancer, ReloadError> {
-        let states: Vec<_> = self.services.iter().collect();
+        let mut states = self.services.clone();
+        for member in states.iter_mut().flat_map(|state| &mut state.members).flatten() {
+            member.restart_grace(now);
+        }
+        let states: Vec<_> = states.iter().collect();
         Reload::new(blueprint, self.seed, self.next_lane, &states, force, now).run(|_, _| None)
     }
 }
