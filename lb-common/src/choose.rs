@@ -165,7 +165,8 @@ impl Tracking<'_> {
         }
 
         tracker.count_failed_record(lane);
-        if slot.is_moving() && matches!(segment, Segment::Data | Segment::Close) {
+        // A SYN flood must not hold up a move, but no sender can make the table unwritable.
+        if slot.is_moving() && (matches!(segment, Segment::Data | Segment::Close) || !writable) {
             tracker.restart_clock(failure_cell(lane.id, key.slot));
         }
         Some(unchanged)

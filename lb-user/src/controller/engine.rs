@@ -230,7 +230,7 @@ impl Engine {
         self.monitor.network.check_backends(&blueprint.config)?;
         // Again, since health and drains may have changed during the wait.
         let next = self.balancer.reconfigure(blueprint, force, self.kernel.now()?)?;
-        let next = self.stepped(&next, Scope::All)?;
+        let next = self.stepped(&next, Scope::Configuration)?;
         let change = Change { balancer: &next, network: &self.monitor.network, force };
         self.data_plane.reconfigure(&self.balancer, &change)?;
         self.accept(next);

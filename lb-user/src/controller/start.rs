@@ -46,7 +46,7 @@ pub async fn start(instance: &Instance, config: Config, force: bool) -> Result<(
     monitor.network.check_backends(balancer.config())?;
 
     let failures = inheritance.shared().map_or(&[][..], |maps| maps.failures());
-    let balancer = balancer.step(&monitor.facts(failures), kernel.now()?, Scope::All);
+    let balancer = balancer.step(&monitor.facts(failures), kernel.now()?, Scope::Configuration);
     let change = Change { balancer: &balancer, network: &monitor.network, force };
     let data_plane = inheritance.take_over(kernel.clone(), change)?;
 

@@ -79,7 +79,7 @@ fn hand_over(from: &mut MapSet, to: &MapSet, kernel: &Kernel, force: bool) -> Re
     if from.shared.shares_flows_with(&to.shared) {
         return Ok(());
     }
-    // While frozen the table counts as full, which breaks no connection.
+    // While frozen the table counts as full, which prolongs moves and breaks no connection.
     from.set_frozen(true);
     kernel.wait_for_packets();
     let header = image::header(to.image.bytes())?;

@@ -59,6 +59,8 @@ pub(super) struct Change<'a, F> {
     /// By number. [`Number::NONE`] counts as cut.
     pub cut: &'a [bool],
     pub idle_timeout: Duration,
+    /// Whether clocks may run out.
+    pub ends_moves: bool,
     pub facts: &'a F,
     pub now: Now,
 }
@@ -84,7 +86,7 @@ impl LaneState {
 
     /// Applies a change, and returns when the next slot's clock runs out.
     pub(super) fn advance(&mut self, change: &Change<impl Facts>) -> Moment {
-        let Change { old, new, cut, facts, now, .. } = *change;
+        let Change { old, new, cut, ends_moves, facts, now, .. } = *change;
         if self.recording == Recording::Never {
             return Moment::NEVER;
         }
@@ -103,7 +105,7 @@ impl LaneState {
                     slot.since = slot.since.max(self.failed_record(&slot, facts).0);
                 }
                 // By then, every live connection has spoken and is recorded.
-                if slot.since + idle < now.moment.0 || cut[slot.previous.index()] {
+                if (ends_moves && slot.since + idle < now.moment.0) || cut[slot.previous.index()] {
                     slot.previous = current;
                 }
             }

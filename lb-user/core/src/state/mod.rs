@@ -42,6 +42,9 @@ pub struct Balancer {
 #[derive(Clone, Copy)]
 pub enum Scope<'a> {
     All,
+    /// All, but no slot's clock runs out. A start or a reload may take long to come into force,
+    /// and records that fail until then must still be able to prolong a move.
+    Configuration,
     /// Those with a backend at one of these addresses.
     Backends(&'a FxHashSet<IpAddr>),
     Deadlines,
@@ -66,16 +69,18 @@ impl Balancer {
     pub fn step(&self, facts: &impl Facts, now: Now, scope: Scope) -> Self {
         let mut next = self.clone();
         next.own_addresses = facts.own_addresses().clone();
+        let ends_moves = !matches!(scope, Scope::Configuration);
         for service in &mut next.services {
             let concerned = match scope {
-                Scope::All => true,
+                Scope::All | Scope::Configuration => true,
                 Scope::Backends(addresses) => {
                     service.members().any(|(_, member)| addresses.contains(&member.address))
                 }
                 Scope::Deadlines => false,
             };
             if (concerned || service.due <= now.moment)
-                && let Some(stepped) = service.step(&self.config().interfaces, facts, now)
+                && let Some(stepped) =
+                    service.step(&self.config().interfaces, facts, now, ends_moves)
             {
                 *service = Arc::new(stepped);
             }

@@ -85,12 +85,13 @@ impl Service {
         interfaces: &[At<String>],
         facts: &impl Facts,
         now: Now,
+        ends_moves: bool,
     ) -> Option<Self> {
         let mut next = self.clone();
         next.observe(interfaces, facts);
         next.due = next.advance_members(now);
         next.draw_table();
-        next.due = next.due.min(next.advance_lanes(&self.state.table, facts, now));
+        next.due = next.due.min(next.advance_lanes(&self.state.table, facts, now, ends_moves));
 
         let same = next.state.members == self.state.members
             && next.drawn_for == self.drawn_for
@@ -133,7 +134,13 @@ impl Service {
         self.drawn_for = available;
     }
 
-    fn advance_lanes(&mut self, old: &[Number], facts: &impl Facts, now: Now) -> Moment {
+    fn advance_lanes(
+        &mut self,
+        old: &[Number],
+        facts: &impl Facts,
+        now: Now,
+        ends_moves: bool,
+    ) -> Moment {
         let ServiceState { lanes, members, table, .. } = &mut self.state;
         let dues = lanes.iter_mut().map(|lane| {
             let is_cut = |m: &Option<Member>| m.as_ref().is_none_or(|m| m.is_cut(lane.protocol));
@@ -141,7 +148,15 @@ impl Service {
             let idle_timeout = self.config.idle_timeout.of(lane.protocol);
             // A new table has no past.
             let old = if old.is_empty() { &**table } else { old };
-            lane.advance(&Change { old, new: table, cut: &cut, idle_timeout, facts, now })
+            lane.advance(&Change {
+                old,
+                new: table,
+                cut: &cut,
+                idle_timeout,
+                ends_moves,
+                facts,
+                now,
+            })
         });
         dues.min().unwrap_or(Moment::NEVER)
     }

@@ -231,7 +231,7 @@ impl Rig {
         let blueprint = blueprint(file, Some(&self.balancer));
         Ok(self.stepped(
             &self.balancer.reconfigure(&blueprint, force, self.world.moment())?,
-            Scope::All,
+            Scope::Configuration,
         ))
     }
 
@@ -258,7 +258,7 @@ impl Rig {
     pub fn restart(&mut self, file: &str) {
         let legacy = image::adopt(self.memory.bytes()).unwrap();
         let adopted = legacy.configure(&blueprint(file, None), false, self.world.moment()).unwrap();
-        self.balancer = self.stepped(&adopted, Scope::All);
+        self.balancer = self.stepped(&adopted, Scope::Configuration);
         self.memory = Memory::holding(&self.balancer, self.memory.header().flow_hash);
         self.sweep = None;
 
