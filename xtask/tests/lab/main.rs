@@ -6,6 +6,7 @@ mod support;
 
 mod backend_setup;
 mod backend_tunnels;
+mod connections;
 mod forwarding;
 mod health;
 mod isolation;

@@ -1,0 +1,10 @@
+//! Connections outlive changes, floods and the controller.
+
+mod damaged_state;
+mod drains;
+mod reports;
+mod resizing;
+mod restarts;
+mod rig;
+mod rules;
+mod storm;
