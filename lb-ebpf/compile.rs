@@ -9,6 +9,13 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 const TARGET: &str = "bpfel-unknown-none";
+const FLAGS: [&str; 3] = [
+    // It has 32-bit registers, and atomics that return a value.
+    "-Ctarget-cpu=v3",
+    "-Clink-arg=--btf",
+    // Or filling a few words becomes a call that writes byte by byte.
+    "-Clink-arg=--disable-expand-memcpy-in-order",
+];
 
 /// `cargo SUBCOMMAND` for `lb-ebpf` on the BPF target.
 pub fn cargo(subcommand: &str, target_dir: &Path) -> Command {
@@ -20,8 +27,7 @@ pub fn cargo(subcommand: &str, target_dir: &Path) -> Command {
         // Stable Rust ships no `core` for BPF. Set here because `cargo install` reads no
         // `.cargo/config.toml`.
         .env("RUSTC_BOOTSTRAP", "1")
-        // CPU v3 has 32-bit registers and atomics that return a value.
-        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-cpu=v3\x1f-Clink-arg=--btf")
+        .env("CARGO_ENCODED_RUSTFLAGS", FLAGS.join("\x1f"))
         // Under `cargo clippy`, a build script would otherwise lint where it means to build.
         .env_remove("RUSTC_WORKSPACE_WRAPPER");
     cargo

@@ -1,6 +1,8 @@
 //! The Internet checksum (RFC 1071). The sum does not depend on byte order, so words are added
 //! as they lie on the wire, and the result is stored the same way.
 
+use crate::flow::Flow;
+
 /// A running sum, which the controller may begin and the XDP program finish.
 #[derive(Clone, Copy, Default)]
 pub struct Sum(u64);
@@ -10,6 +12,48 @@ impl Sum {
     #[must_use]
     pub fn with(self, word: impl Into<u32>) -> Self {
         Self(self.0 + u64::from(word.into()))
+    }
+
+    /// Carries on from a checksum, to update it (RFC 1624).
+    #[inline(always)]
+    pub fn of_checksum(checksum: u16) -> Self {
+        Self((!checksum).into())
+    }
+
+    #[inline(always)]
+    #[must_use]
+    pub fn without(self, word: u32) -> Self {
+        self.with(!word)
+    }
+
+    #[inline(always)]
+    #[must_use]
+    pub fn with_all(self, words: &[u32]) -> Self {
+        words.iter().copied().fold(self, Self::with)
+    }
+
+    #[inline(always)]
+    #[must_use]
+    pub fn with_addresses(self, flow: &Flow) -> Self {
+        self.with_all(&flow.client.0).with_all(&flow.service.0)
+    }
+
+    /// For a packet of `old` that is now one of `new`. The rest of the pseudo-header sums to
+    /// the same in both families.
+    #[inline(always)]
+    #[must_use]
+    pub fn readdressed(self, old: &Flow, new: &Flow) -> Self {
+        let old = Self::default().with_addresses(old).partial();
+        self.without(old.into()).with_addresses(new)
+    }
+
+    /// RFC 768: in UDP, 0 means that there is no checksum, so it is sent as its equal.
+    #[inline(always)]
+    pub fn udp_checksum(self) -> u16 {
+        match self.checksum() {
+            0 => 0xffff,
+            checksum => checksum,
+        }
     }
 
     /// The sum so far in 16 bits, to be carried on with [`Sum::with`].

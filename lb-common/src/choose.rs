@@ -16,6 +16,9 @@ use crate::{
     tracking::{Age, Cell, Entry, FlowKey, Place, Stamp, Tracker, failure_cell},
 };
 
+/// How long an entry that is closed or half-open must be silent before it gives way.
+const GIVE_WAY_SECONDS: u32 = 10;
+
 /// A packet whose headers are whole. Asked again, it reads them again, which costs less than
 /// keeping them in BPF's few registers.
 pub trait Packet: Copy {
@@ -63,7 +66,7 @@ fn look_up<I: Image>(
     tracker: &impl Tracker,
 ) -> Number {
     let Some(header) = image.header() else { return Number::NONE };
-    let place = Place::of(&packet.flow(), lane.id, header);
+    let place = Place::of(&packet.flow(), lane.id, header, header.bucket_mask);
     let segment = packet.segment(lane.protocol);
     match tracker.bucket(place.bucket).and_then(|bucket| place.find(bucket)) {
         Some((_, entry)) => {
@@ -89,10 +92,7 @@ fn records(lane: &Lane, slot: Slot) -> bool {
 
 #[inline(always)]
 fn uncut_backend<'a, I: Image>(image: &'a I, lane: &Lane, entry: Entry) -> Option<&'a Backend> {
-    if entry.number().0 >= lane.backends {
-        return None;
-    }
-    lane.backend(image, entry.number()).filter(|backend| backend.generation == entry.generation())
+    lane.uncut_backend(image, entry.number(), entry.generation())
 }
 
 /// A packet that may have to write to the flow table.
@@ -156,7 +156,7 @@ impl Tracking<'_> {
         let entry = Entry::new(place.tag, number, generation, segment, stamp);
         if writable {
             let cell = match own {
-                None => place.vacancy(bucket, details, entry, header.give_way_ticks, now),
+                None => place.vacancy(bucket, details, entry, GIVE_WAY_SECONDS * header.hz, now),
                 own => own,
             };
             if cell.is_some_and(|cell| cell.record(entry, key, age)) {

@@ -15,8 +15,8 @@ pub struct CounterId(pub u32);
 impl CounterId {
     /// Columns set aside for each [`DropReason`] that has no service. They come first.
     pub const HOST_COLUMNS: u32 = 16;
-    /// Columns set aside for each service: its drops, and last its failed records.
-    pub const SERVICE_COLUMNS: u32 = 16;
+    /// Columns set aside for each service: its drops, and last its replies and failed records.
+    pub const SERVICE_COLUMNS: u32 = 24;
     pub const HOST: Self = Self(0);
 
     /// The column for `reason`, among a service's or the host's.
@@ -29,6 +29,12 @@ impl CounterId {
     #[inline(always)]
     pub fn failed_records(self) -> Self {
         Self(self.0 + Self::SERVICE_COLUMNS - 1)
+    }
+
+    /// The column, among a service's, for what NAT sent back to clients.
+    #[inline(always)]
+    pub fn replies(self) -> Self {
+        Self(self.0 + Self::SERVICE_COLUMNS - 2)
     }
 }
 
@@ -51,15 +57,32 @@ pub enum DropReason {
     TooBig = 6,
     /// The driver left no room for a tunnel header.
     NoHeadroom = 7,
+    /// NAT found no free source port for a new flow.
+    NoPort = 8,
+    /// NAT found no room for a new flow.
+    TableFull = 9,
+    /// A TCP segment of no flow that NAT knows.
+    NoFlow = 10,
+    TtlExpired = 11,
+    /// A reply that neither XDP nor the controller could route.
+    NoRoute = 12,
 }
 
 impl DropReason {
-    pub const OF_HOST: [Self; 4] =
-        [Self::Truncated, Self::Malformed, Self::Fragment, Self::NoService];
-    pub const OF_SERVICE: [Self; 4] =
-        [Self::NoBackend, Self::NoNextHop, Self::TooBig, Self::NoHeadroom];
+    pub const OF_HOST: [Self; 5] =
+        [Self::Truncated, Self::Malformed, Self::Fragment, Self::NoService, Self::NoFlow];
+    pub const OF_SERVICE: [Self; 9] = [
+        Self::NoBackend,
+        Self::NoNextHop,
+        Self::TooBig,
+        Self::NoHeadroom,
+        Self::NoPort,
+        Self::TableFull,
+        Self::NoFlow,
+        Self::TtlExpired,
+        Self::NoRoute,
+    ];
 
-    #[inline(always)]
     pub const fn name(self) -> &'static str {
         match self {
             Self::Truncated => "truncated",
@@ -70,6 +93,11 @@ impl DropReason {
             Self::NoNextHop => "no_next_hop",
             Self::TooBig => "too_big",
             Self::NoHeadroom => "no_headroom",
+            Self::NoPort => "no_port",
+            Self::TableFull => "table_full",
+            Self::NoFlow => "no_flow",
+            Self::TtlExpired => "ttl_expired",
+            Self::NoRoute => "no_route",
         }
     }
 }

@@ -41,6 +41,16 @@ impl Address {
         a[0] == b[0] && (family == Family::V4 || (a[1] == b[1] && a[2] == b[2] && a[3] == b[3]))
     }
 
+    /// As a number, high half first, so that addresses sort.
+    #[inline(always)]
+    pub fn numeric(&self, family: Family) -> [u64; 2] {
+        let word = |index: usize| u64::from(u32::from_be(self.0[index]));
+        match family {
+            Family::V4 => [0, word(0)],
+            Family::V6 => [word(0) << 32 | word(1), word(2) << 32 | word(3)],
+        }
+    }
+
     pub fn to_ip(self, family: Family) -> IpAddr {
         match family {
             Family::V4 => self.0[0].to_le_bytes().into(),
@@ -63,10 +73,12 @@ impl From<IpAddr> for Address {
 pub struct Ports(pub u32);
 
 impl Ports {
+    #[inline(always)]
     pub fn new(client: u16, service: u16) -> Self {
         Self(u32::from(client.to_be()) | u32::from(service.to_be()) << 16)
     }
 
+    #[inline(always)]
     pub fn client(self) -> u16 {
         u16::from_be(self.0 as u16)
     }
@@ -78,11 +90,40 @@ impl Ports {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// Aligned, so that BPF copies it in words and not by a call.
+#[repr(align(8))]
 pub struct Flow {
     pub family: Family,
     pub client: Address,
     pub service: Address,
     pub ports: Ports,
+}
+
+impl Flow {
+    /// `==`, without a call to compare memory, which BPF does not have.
+    #[inline(always)]
+    pub fn is(&self, other: &Self) -> bool {
+        self.family == other.family
+            && self.ports == other.ports
+            && self.client.is(&other.client, self.family)
+            && self.service.is(&other.service, self.family)
+    }
+
+    /// As a packet in the other direction has it.
+    #[inline(always)]
+    #[must_use]
+    pub fn reversed(&self) -> Self {
+        let ports = Ports(self.ports.0.rotate_left(16));
+        Self { family: self.family, client: self.service, service: self.client, ports }
+    }
+}
+
+/// TCP's flags.
+pub mod flags {
+    pub const FIN: u8 = 0x01;
+    pub const SYN: u8 = 0x02;
+    pub const RST: u8 = 0x04;
+    pub const ACK: u8 = 0x10;
 }
 
 /// What a packet means for its flow.
@@ -99,10 +140,7 @@ pub enum Segment {
 impl Segment {
     #[inline(always)]
     pub fn from_tcp_flags(flags: u8) -> Self {
-        const FIN: u8 = 0x01;
-        const SYN: u8 = 0x02;
-        const RST: u8 = 0x04;
-        const ACK: u8 = 0x10;
+        use self::flags::{ACK, FIN, RST, SYN};
         if flags & (FIN | RST) != 0 {
             Self::Close
         } else if flags & (SYN | ACK) == SYN {

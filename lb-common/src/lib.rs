@@ -12,6 +12,8 @@ pub mod counters;
 pub mod flow;
 pub mod hash;
 pub mod image;
+pub mod nat;
+pub mod repeat;
 pub mod shared;
 pub mod tracking;
 pub mod unwrap;

@@ -62,13 +62,39 @@ mod host {
     }
 }
 
+/// Half a word, for a value that is only ever loaded and stored.
+#[derive(Default)]
+#[repr(transparent)]
+pub struct Half(UnsafeCell<u32>);
+
+// SAFETY: every access is a single aligned instruction.
+unsafe impl Sync for Half {}
+
+impl Half {
+    #[inline(always)]
+    pub fn load(&self) -> u32 {
+        // SAFETY: it is aligned, and lives as long as `self`.
+        unsafe { self.0.get().read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn store(&self, value: u32) {
+        // SAFETY: as for `load`.
+        unsafe { self.0.get().write_volatile(value) }
+    }
+}
+
 /// Types that a map's memory may be viewed as while other CPUs write to it.
 ///
 /// # Safety
-/// The type must consist of [`Shared`] words alone, without padding.
+/// The type must consist of [`Shared`] and [`Half`] words alone, without padding.
 pub unsafe trait SharedWords: Sync {}
 
 // SAFETY: one word.
 unsafe impl SharedWords for Shared {}
+// SAFETY: half a word.
+unsafe impl SharedWords for Half {}
+// SAFETY: a word and fourteen halves.
+unsafe impl SharedWords for crate::nat::Record {}
 // SAFETY: an array has no padding.
 unsafe impl<T: SharedWords, const N: usize> SharedWords for [T; N] {}

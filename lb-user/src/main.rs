@@ -9,6 +9,7 @@ mod dataplane;
 mod host;
 mod instance;
 mod probes;
+mod task;
 mod text;
 
 use std::process::ExitCode;

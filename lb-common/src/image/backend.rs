@@ -37,23 +37,31 @@ impl Route {
     pub const L2: Self = Self(2);
     pub const IN_IPV4: Self = Self(3);
     pub const IN_IPV6: Self = Self(4);
+    pub const NAT: Self = Self(5);
+}
+
+/// How a frame leaves.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Exit {
+    /// The first eight and the last four bytes of the two MAC addresses.
+    pub macs_head: u64,
+    pub macs_tail: u32,
+    /// The interface to leave by, or 0 if there is only one.
+    pub egress: u32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Backend {
     /// The outer header's source and destination, as they go on the wire. IPv4 needs only the
-    /// first word.
+    /// first word. With NAT, a [`NatTarget`](super::NatTarget).
     pub addresses: [u64; 4],
-    /// The first eight and the last four bytes of the two MAC addresses.
-    pub macs_head: u64,
-    pub macs_tail: u32,
+    pub exit: Exit,
     pub counter: CounterId,
-    /// The interface to leave by, or 0 if there is only one.
-    pub egress: u32,
     /// The outer IPv4 header's sum without its length and its next protocol.
     pub header_sum: u16,
-    /// The longest IP packet from a client that fits the way out.
+    /// The longest IP packet that fits the way out: before a tunnel's header, but after NAT.
     pub mtu: u16,
     /// Those of the source's last 16 bits, in wire order, that vary with the flow.
     pub spread: u16,

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Image, Lane};
+use super::{Image, Lane, NatDirectory};
 use crate::{
     flow::{Address, Family},
     hash::AddressHash,
@@ -24,6 +24,7 @@ pub struct Directory {
     /// Where the controller keeps what it needs to adopt this image. No packet reads it.
     pub manifest: u64,
     pub manifest_length: u64,
+    pub nat: NatDirectory,
 }
 
 /// Family, protocol and port, which sort in that order. No key is zero.
@@ -93,6 +94,21 @@ impl Directory {
         }
         let listen = listen_at(image, self.listens, entry)?;
         (listen.key == key && listen.address.is(address, family)).then_some(&listen.lane)
+    }
+
+    /// The lane that listens on this port, alone or in a range.
+    #[inline(always)]
+    pub fn any_lane<'a>(
+        &self,
+        image: &'a impl Image,
+        address: &Address,
+        family: Family,
+        key: ListenKey,
+    ) -> Option<&'a Lane> {
+        match self.lane(image, address, family, key) {
+            None => self.address(image, address, family)?.lane(image, key),
+            lane => lane,
+        }
     }
 
     /// `None` if this is no service address.

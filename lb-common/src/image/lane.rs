@@ -30,7 +30,10 @@ pub struct Lane {
     /// The length of a TCP or UDP header.
     pub header_length: u8,
     pub protocol: u8,
-    pub reserved: [u8; 2],
+    /// Nonzero with NAT, whose slots are always settled and choose only for new flows.
+    pub translates: u8,
+    /// Nonzero if, with NAT, each datagram chooses its backend anew.
+    pub lone: u8,
 }
 
 impl Lane {
@@ -44,6 +47,20 @@ impl Lane {
     #[inline(always)]
     pub fn backend<'a>(&self, image: &'a impl Image, number: Number) -> Option<&'a Backend> {
         image.at(self.backend_offset(number))
+    }
+
+    /// The backend that an entry names, unless it has been cut since.
+    #[inline(always)]
+    pub fn uncut_backend<'a>(
+        &self,
+        image: &'a impl Image,
+        number: Number,
+        generation: u8,
+    ) -> Option<&'a Backend> {
+        if number.0 >= self.backends {
+            return None;
+        }
+        self.backend(image, number).filter(|backend| backend.generation == generation)
     }
 
     #[inline(always)]

@@ -10,11 +10,13 @@
 mod backend;
 mod directory;
 mod lane;
+mod nat;
 
-pub use backend::{Backend, Number, Route};
+pub use backend::{Backend, Exit, Number, Route};
 use bytemuck::{Pod, Zeroable};
 pub use directory::{AddressInfo, Directory, Listen, ListenKey};
 pub use lane::{Lane, Slot};
+pub use nat::{List, NatDirectory, NatTarget, ReturnRoute, Source};
 
 use crate::hash::FlowHash;
 
@@ -40,13 +42,16 @@ pub struct Header {
     pub version: u64,
     /// The offset of the [`Directory`] in force.
     pub root: u64,
-    /// Nonzero while the flow table is being copied to another: entries are followed, but not
+    /// Nonzero while a table of flows is being copied to another: entries are followed, but not
     /// made or erased.
     pub frozen: u64,
     /// The flow table's buckets, less one.
     pub bucket_mask: u32,
-    /// How long 10 s are on this kernel.
-    pub give_way_ticks: u32,
+    /// The same for the NAT table's sets, and for its index's buckets.
+    pub set_mask: u32,
+    pub index_mask: u32,
+    /// Ticks in a second.
+    pub hz: u32,
     pub flow_hash: FlowHash,
 }
 

@@ -26,10 +26,10 @@ pub struct Place {
 
 impl Place {
     #[inline(always)]
-    pub fn of(flow: &Flow, lane: u32, header: &Header) -> Self {
+    pub fn of(flow: &Flow, lane: u32, header: &Header, bucket_mask: u32) -> Self {
         let (place, tag) = header.flow_hash.of(flow, lane);
         let cells = CELLS as u32;
-        Self { bucket: (place / cells) & header.bucket_mask, home: place % cells, tag }
+        Self { bucket: (place / cells) & bucket_mask, home: place % cells, tag }
     }
 
     /// The first entry with this tag, and its cell.
@@ -96,7 +96,7 @@ impl Place {
 
 /// The position of the lowest set bit of a byte, by a de Bruijn sequence: BPF cannot count bits.
 #[inline(always)]
-fn lowest_bit(bits: u32) -> usize {
+pub(crate) fn lowest_bit(bits: u32) -> usize {
     const DE_BRUIJN: u32 = 0x17;
     const POSITIONS: u32 = 0x5637_4210;
     let window = (black_box(bits & bits.wrapping_neg()) * DE_BRUIJN) >> 5 & 7;
@@ -184,7 +184,7 @@ impl<'a> Cell<'a> {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn lowest_bit_counts_trailing_zeros() {
+    pub(crate) fn lowest_bit_counts_trailing_zeros() {
         for bits in 1..=255_u32 {
             assert_eq!(super::lowest_bit(bits), bits.trailing_zeros() as usize);
         }

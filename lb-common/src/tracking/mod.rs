@@ -8,6 +8,7 @@ mod bucket;
 mod entry;
 mod key;
 
+pub(crate) use bucket::lowest_bit;
 pub use bucket::{Bucket, CELLS, Cell, Details, Place};
 pub use entry::{Age, Entry, Stamp};
 pub use key::FlowKey;

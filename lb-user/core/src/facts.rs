@@ -1,6 +1,6 @@
 //! What decisions are told about the world outside.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+use std::net::IpAddr;
 
 use lb_common::shared::Shared;
 use rustc_hash::FxHashMap;
@@ -23,7 +23,7 @@ pub trait Facts {
         interfaces: &[At<String>],
     ) -> Result<NextHop, NoPath>;
 
-    fn own_addresses(&self) -> &Arc<BTreeSet<IpAddr>>;
+    fn network(&self) -> &Network;
 
     /// When a packet last found no room in the flow table, by its slot's failure cell.
     fn failed_record(&self, cell: u32) -> Moment;
@@ -59,8 +59,8 @@ impl Facts for Observed<'_> {
         self.network.next_hop(backend, forward, interfaces)
     }
 
-    fn own_addresses(&self) -> &Arc<BTreeSet<IpAddr>> {
-        &self.network.own_addresses
+    fn network(&self) -> &Network {
+        self.network
     }
 
     fn failed_record(&self, cell: u32) -> Moment {

@@ -13,3 +13,4 @@ pub mod status;
 pub mod table;
 mod text;
 pub mod time;
+pub mod way_back;

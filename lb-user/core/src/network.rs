@@ -3,13 +3,18 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
+    ops::RangeInclusive,
     sync::Arc,
 };
 
+use ipnet::IpNet;
 use lb_common::flow::Family;
 use rustc_hash::FxHashMap;
 
-use crate::config::{At, Config, ConfigError, Forward, Listen};
+use crate::{
+    config::{At, Config, ConfigError, Forward, Listen},
+    way_back::{FEWEST_PORTS, source_ports},
+};
 
 pub type Mac = [u8; 6];
 
@@ -23,6 +28,19 @@ pub struct Network {
     /// By interface index and address, for the next hops of `paths`. One that is absent is
     /// still being asked for, and `None` did not answer.
     pub neighbours: FxHashMap<(u32, IpAddr), Option<Mac>>,
+    /// The main routing table, with the preferred of equal prefixes last. Only while NAT needs
+    /// it; `neighbours` then has all that the host knows.
+    pub routes: Arc<Vec<TableRoute>>,
+    pub has_routes: bool,
+    /// The ports that the host picks from for its own connections.
+    pub ephemeral_ports: Option<RangeInclusive<u16>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TableRoute {
+    pub prefix: IpNet,
+    /// `None` for a black hole and the like.
+    pub route: Option<Route>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -62,7 +80,7 @@ pub struct NextHop {
     pub from: Mac,
     /// The interface to leave by, if there is more than one.
     pub egress: Option<u32>,
-    /// The longest client's packet that fits.
+    /// The longest packet that fits: before a tunnel's header, but after NAT.
     pub mtu: u16,
     /// The address that the host would send from.
     pub source: Option<IpAddr>,
@@ -107,16 +125,11 @@ impl Network {
         if let (Forward::L2, Some(router)) = (forward, route.gateway) {
             return Err(NoPath::OffLink(router));
         }
-        let link = self.links.get(&route.interface).ok_or(NoPath::Unroutable)?;
-        let from = (link.mac.filter(|_| interfaces.iter().any(|name| name.value == link.name)))
-            .ok_or_else(|| NoPath::OtherInterface(link.name.as_str().into()))?;
+        let (from, egress, mtu) = self.exit(route, interfaces)?;
         let neighbour = route.neighbour(backend);
         let to = self.neighbours.get(&neighbour).ok_or(NoPath::Pending)?;
         let to = to.ok_or(NoPath::Silent(neighbour.1))?;
 
-        let egress = (interfaces.len() > 1).then_some(route.interface);
-        let mtu = route.mtu.map_or(link.mtu, |mtu| mtu.min(link.mtu));
-        let mtu = u16::try_from(mtu).unwrap_or(u16::MAX);
         let mtu = match forward {
             // What came in by the only interface fits through it.
             Forward::L2 if egress.is_none() => u16::MAX,
@@ -126,8 +139,48 @@ impl Network {
         Ok(NextHop { to, from, egress, mtu, source: route.source })
     }
 
-    /// Refuses interfaces that this host lacks, and listens that would take it over.
+    /// The MAC address to send from, the interface if there is more than one, and the MTU.
+    pub(crate) fn exit(
+        &self,
+        route: &Route,
+        interfaces: &[At<String>],
+    ) -> Result<(Mac, Option<u32>, u16), NoPath> {
+        let link = self.links.get(&route.interface).ok_or(NoPath::Unroutable)?;
+        let from = (link.mac.filter(|_| interfaces.iter().any(|name| name.value == link.name)))
+            .ok_or_else(|| NoPath::OtherInterface(link.name.as_str().into()))?;
+        let mtu = route.mtu.map_or(link.mtu, |mtu| mtu.min(link.mtu));
+        Ok((
+            from,
+            (interfaces.len() > 1).then_some(route.interface),
+            mtu.try_into().unwrap_or(u16::MAX),
+        ))
+    }
+
+    /// Refuses what this host cannot serve, whatever its backends.
     pub fn check_host(&self, config: &Config) -> Result<(), ConfigError> {
+        self.check_interfaces_and_listens(config)?;
+        let Some(service) = config.services.iter().find(|s| s.forward == Forward::FullNat) else {
+            return Ok(());
+        };
+        match (source_ports(config, self).len(), &self.ephemeral_ports) {
+            (left @ ..FEWEST_PORTS, Some(ephemeral)) => Err(ConfigError::at(
+                &service.listens[0].location,
+                format!(
+                    "service {:?}: full-nat needs {FEWEST_PORTS} source ports, but only {left} are \
+                     left beside the listens and net.ipv4.ip_local_port_range, which is {}-{}; run \
+                     `sysctl -w net.ipv4.ip_local_port_range='32768 60999'`, or listen on fewer \
+                     ports of the addresses that it sends from",
+                    service.name,
+                    ephemeral.start(),
+                    ephemeral.end()
+                ),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses interfaces that this host lacks, and listens that would take it over.
+    fn check_interfaces_and_listens(&self, config: &Config) -> Result<(), ConfigError> {
         for name in &config.interfaces {
             let problem = match self.link_named(name) {
                 Some((_, link)) if link.mac.is_some() => continue,

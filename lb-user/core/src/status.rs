@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 use crate::{
     config::Forward,
     facts::Facts,
-    flows::Census,
+    flows::{Census, Sizes},
     state::{Balancer, Condition, Service, ServiceState},
 };
 
@@ -51,6 +51,8 @@ pub struct ServiceStatus {
     pub tracked_flows: u64,
     /// Packets whose flow found no room in the flow table.
     pub failed_records: u64,
+    /// Packets that NAT sent back to clients.
+    pub replies: u64,
     pub drops: BTreeMap<String, u64>,
     pub backends: Vec<BackendStatus>,
 }
@@ -59,6 +61,7 @@ pub struct ServiceStatus {
 pub struct BackendStatus {
     pub name: String,
     pub address: IpAddr,
+    pub port: Option<u16>,
     pub weight: u16,
     pub state: Condition,
     pub reason: Option<String>,
@@ -86,12 +89,8 @@ pub struct Readings<'a, F> {
 }
 
 impl<F: Facts> Readings<'_, F> {
-    pub fn status(
-        &self,
-        balancer: &Balancer,
-        interfaces: Vec<InterfaceStatus>,
-        capacity: usize,
-    ) -> Status {
+    pub fn status(&self, balancer: &Balancer, interfaces: Vec<InterfaceStatus>) -> Status {
+        let capacity = Sizes::capacity(balancer.config());
         Status {
             interfaces,
             services: balancer.services.iter().map(|service| self.service(service)).collect(),
@@ -122,6 +121,7 @@ impl<F: Facts> Readings<'_, F> {
             BackendStatus {
                 name: member.name.to_string(),
                 address: member.address,
+                port: member.port,
                 weight: member.weight,
                 state: member.condition,
                 reason: member.fault(),
@@ -146,6 +146,7 @@ impl<F: Facts> Readings<'_, F> {
                 .count(),
             tracked_flows: flows.iter().copied().map(u64::from).sum(),
             failed_records: (self.totals)(counters.failed_records()).packets,
+            replies: (self.totals)(counters.replies()).packets,
             drops: self.drops(counters, &DropReason::OF_SERVICE),
             backends: backends.collect(),
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use comfy_table::{CellAlignment, Table, presets::NOTHING};
+use lb_common::counters::DropReason;
 use lb_core::{
     flows::FlowList,
     state::Plan,
@@ -73,9 +74,20 @@ fn service(service: &ServiceStatus) -> String {
     }
     if *waiting_slots > 0 {
         let slots = count(*waiting_slots, "slot");
-        lines.push(format!("the flow table is full, which delays {slots}; raise `max_flows`"));
+        lines.push(format!(
+            "{slots} had to wait for room in the flow table; if that goes on, raise `max_flows`"
+        ));
     }
     lines.extend(drops(&service.drops));
+    let remedies = [
+        (DropReason::NoPort, "source ports ran out; add addresses to `source`, or add backends"),
+        (DropReason::TableFull, "the NAT table ran out of room; raise `max_flows`"),
+    ];
+    for (reason, remedy) in remedies {
+        if service.drops.get(reason.name()).is_some_and(|refused| *refused > 0) {
+            lines.push(format!("new flows were refused because {remedy}"));
+        }
+    }
     lines.join("\n")
 }
 
@@ -109,11 +121,11 @@ pub fn flows(list: &FlowList) -> String {
             format!("{}/{}", flow.address, flow.protocol.name()),
             flow.backend.clone(),
             flow.state.clone(),
-            flow.slot.to_string(),
+            flow.source.map(|source| source.to_string()).unwrap_or_default(),
             format!("{}s", flow.expires_in_seconds),
         ]
     });
-    let header = ["SERVICE", "CLIENT", "ADDRESS", "BACKEND", "STATE", "SLOT", "EXPIRES"];
+    let header = ["SERVICE", "CLIENT", "ADDRESS", "BACKEND", "STATE", "NAT SOURCE", "EXPIRES"];
     let cut_short = if list.flows.len() < list.total { "; raise --limit to see all" } else { "" };
-    format!("{}\n{total}{cut_short}", table(header, &[5, 6], rows))
+    format!("{}\n{total}{cut_short}", table(header, &[6], rows))
 }

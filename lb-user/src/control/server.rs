@@ -83,7 +83,7 @@ impl Server {
             }
             Request::Flows(filter) => {
                 self.report(Freshness::Latest, move |state| {
-                    Ok(state.maps.flows().list(&state.balancer, &filter, state.now)?)
+                    Ok(state.maps.tables(state.now).list(&state.balancer, &filter)?)
                 })
                 .await
             }

@@ -152,6 +152,9 @@ impl Engine {
     fn accept(&mut self, next: Balancer) {
         events::log_changes(&self.balancer, &next);
         self.sweeper.expect_flows(&next);
+        if next.has_cut_since(&self.balancer) {
+            self.sweeper.hurry();
+        }
         self.balancer = next;
     }
 
@@ -161,7 +164,7 @@ impl Engine {
         }
         let now = self.kernel.now()?;
         if let Progress::Finished(waiting) =
-            self.sweeper.advance(&self.balancer, self.data_plane.shared(), now.moment)
+            self.sweeper.advance(&self.balancer, self.data_plane.shared(), now)
         {
             let members = self.balancer.addresses().count();
             self.commit_or_retry(self.balancer.conclude(&self.sweeper.census, now));

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use lb_common::tracking::CELLS;
 use lb_core::{
     facts::{Observed, Verdicts},
     flows::Census,
@@ -54,9 +53,8 @@ impl Snapshot {
 
     pub fn status(&self) -> Status {
         let totals = &|id| self.maps.counters.totals(id);
-        let capacity = self.maps.flows().buckets.len() * CELLS;
         let readings = Readings { facts: &self.facts(), census: &self.census, totals };
-        readings.status(&self.balancer, self.interfaces.clone(), capacity)
+        readings.status(&self.balancer, self.interfaces.clone())
     }
 }
 

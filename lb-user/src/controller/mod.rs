@@ -11,6 +11,7 @@ mod engine;
 mod events;
 mod handle;
 mod monitor;
+mod severed;
 mod start;
 mod sweeper;
 

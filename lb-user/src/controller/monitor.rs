@@ -13,7 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::{select, sync::mpsc::UnboundedReceiver, time::Instant};
 
 use crate::{
-    host::Watcher,
+    host::{Wanted, Watcher},
     probes::{Prober, Verdict},
 };
 
@@ -44,15 +44,16 @@ impl Monitor {
     /// Watches the backends of these states and no others. Returns when to stop waiting for
     /// [`Monitor::is_complete`].
     pub fn follow<'a>(&mut self, states: impl IntoIterator<Item = &'a Balancer>) -> Instant {
-        let (mut probes, mut addresses) = (FxHashMap::default(), FxHashSet::default());
+        let (mut probes, mut wanted) = (FxHashMap::default(), Wanted::default());
         for balancer in states {
             balancer.add_probes(&mut probes);
-            addresses.extend(balancer.addresses());
+            wanted.backends.extend(balancer.addresses());
+            wanted.routes |= balancer.config().has_nat();
         }
         let slowest = probes.keys().map(|probe| probe.check.timeout).max().unwrap_or_default();
         Arc::make_mut(&mut self.verdicts).follow(&probes);
         self.prober.watch(probes);
-        self.watcher.watch(addresses);
+        self.watcher.watch(wanted);
         Instant::now() + slowest + FIRST_ROUND
     }
 

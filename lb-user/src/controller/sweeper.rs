@@ -6,27 +6,32 @@ use std::{mem, sync::Arc, time::Duration};
 use lb_core::{
     flows::{Census, Sweep},
     state::Balancer,
-    time::Moment,
+    time::Now,
 };
 use tokio::{
     task::{JoinHandle, yield_now},
     time::{Instant, sleep_until},
 };
 
-use super::handle::{Reply, Snapshot};
+use super::{
+    handle::{Reply, Snapshot},
+    severed::Severed,
+};
 use crate::dataplane::{Kernel, SharedMaps};
 
 /// About a millisecond's work when they are full.
-const BUCKETS_AT_ONCE: usize = 8192;
+const LINES_AT_ONCE: usize = 8192;
 const SHORTEST_REST: Duration = Duration::from_secs(1);
-/// Rest this many times as long as the sweep worked, so that it takes 2 % of a core at most.
-const REST_FACTOR: u32 = 50;
+/// Rest this many times as long as the sweep worked, so that it takes under 1 % of a core.
+const REST_FACTOR: u32 = 120;
 
 pub struct Sweeper {
     kernel: Arc<Kernel>,
+    severed: Severed,
     /// Of the last sweep.
     pub census: Arc<Census>,
     may_hold_flows: bool,
+    is_urgent: bool,
     rest_until: Instant,
     /// For the sweep after the one under way.
     waiting: Vec<Reply<Snapshot>>,
@@ -38,7 +43,7 @@ struct Pass {
     maps: Arc<SharedMaps>,
     /// Until the packets that saw an earlier state have finished.
     barrier: Option<JoinHandle<()>>,
-    next_bucket: usize,
+    next_line: usize,
     worked: Duration,
     waiting: Vec<Reply<Snapshot>>,
 }
@@ -52,12 +57,26 @@ pub enum Progress {
 impl Sweeper {
     pub fn new(kernel: Arc<Kernel>) -> Self {
         let (census, rest_until) = (Arc::default(), Instant::now());
-        Self { kernel, census, may_hold_flows: true, rest_until, waiting: Vec::new(), pass: None }
+        Self {
+            kernel,
+            severed: Severed::new(),
+            census,
+            may_hold_flows: true,
+            is_urgent: false,
+            rest_until,
+            waiting: Vec::new(),
+            pass: None,
+        }
     }
 
     /// Call with each state that comes into force.
     pub fn expect_flows(&mut self, balancer: &Balancer) {
         self.may_hold_flows = self.may_hold_flows || balancer.is_tracking();
+    }
+
+    /// For when flows have lost their backend, and their clients should hear of it.
+    pub fn hurry(&mut self) {
+        self.is_urgent = true;
     }
 
     pub fn has_work(&self) -> bool {
@@ -81,34 +100,29 @@ impl Sweeper {
                 *barrier = None;
             }
             Some(_) => yield_now().await,
-            None if !self.waiting.is_empty() => {}
+            None if self.is_urgent || !self.waiting.is_empty() => {}
             None if self.may_hold_flows => sleep_until(self.rest_until).await,
             None => std::future::pending().await,
         }
     }
 
-    pub fn advance(
-        &mut self,
-        in_force: &Balancer,
-        maps: &Arc<SharedMaps>,
-        now: Moment,
-    ) -> Progress {
+    pub fn advance(&mut self, in_force: &Balancer, maps: &Arc<SharedMaps>, now: Now) -> Progress {
         let Some(mut pass) = self.pass.take() else {
             self.begin(in_force, maps);
             return Progress::UnderWay;
         };
-        if !pass.maps.shares_flows_with(maps) {
+        if pass.maps.shares_tables_with(maps) != [true; 2] {
             self.waiting.extend(pass.waiting);
             self.may_hold_flows = true;
             return Progress::UnderWay;
         }
 
-        let (table, started) = (maps.flows(), Instant::now());
-        let end = table.buckets.len().min(pass.next_bucket + BUCKETS_AT_ONCE);
-        pass.sweep.run(in_force, table, pass.next_bucket..end, now);
-        pass.next_bucket = end;
+        let (tables, started) = (maps.tables(now), Instant::now());
+        let end = tables.lines().min(pass.next_line + LINES_AT_ONCE);
+        self.severed.prompt(pass.sweep.run(in_force, tables, pass.next_line..end));
+        pass.next_line = end;
         pass.worked += started.elapsed();
-        if end < table.buckets.len() {
+        if end < tables.lines() {
             self.pass = Some(pass);
             return Progress::UnderWay;
         }
@@ -120,12 +134,12 @@ impl Sweeper {
     }
 
     fn begin(&mut self, in_force: &Balancer, maps: &Arc<SharedMaps>) {
-        self.may_hold_flows = in_force.is_tracking();
+        (self.may_hold_flows, self.is_urgent) = (in_force.is_tracking(), false);
         self.pass = Some(Pass {
             sweep: Sweep::new(in_force),
             maps: maps.clone(),
             barrier: Some(self.kernel.wait_for_packets_aside()),
-            next_bucket: 0,
+            next_line: 0,
             worked: Duration::ZERO,
             waiting: mem::take(&mut self.waiting),
         });

@@ -55,7 +55,7 @@ impl Counters {
 
     /// Continues from the totals of the map that this one replaces. May be repeated.
     pub fn carry_over(&self, before: &Self) {
-        if self.map.id() == before.map.id() {
+        if self.map.id == before.map.id {
             return;
         }
         for id in (0..before.columns()).map(CounterId) {

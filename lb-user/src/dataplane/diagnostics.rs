@@ -6,9 +6,13 @@ use anyhow::Result;
 use aya::Ebpf;
 use aya_log::EbpfLogger;
 use lb_common::counters::DropReason;
-use tokio::{task::JoinHandle, time::sleep};
+use tokio::time::sleep;
 
-pub struct Diagnostics(JoinHandle<()>);
+use crate::task::Task;
+
+pub struct Diagnostics {
+    _reader: Task,
+}
 
 impl Diagnostics {
     /// The level to load the program with. At 0 the verifier removes its logging.
@@ -22,18 +26,13 @@ impl Diagnostics {
         }
         let mut logger = EbpfLogger::init_with_logger(object, DropLog)?;
         // Polling also bounds the log under a flood: what the ring cannot hold is left out.
-        Ok(Some(Self(tokio::spawn(async move {
+        let reader = async move {
             loop {
                 sleep(Duration::from_millis(100)).await;
                 logger.flush();
             }
-        }))))
-    }
-}
-
-impl Drop for Diagnostics {
-    fn drop(&mut self) {
-        self.0.abort();
+        };
+        Ok(Some(Self { _reader: Task::spawn(reader) }))
     }
 }
 

@@ -6,7 +6,9 @@ use anyhow::{Context, Result, ensure};
 use lb_core::{columns::Columns, image, state::Legacy};
 
 use super::{
-    Change, DataPlane, Kernel, Pins, SharedMaps, columns_of, links::Links, loaded::Loaded,
+    Change, DataPlane, Kernel, Pins, SharedMaps, columns_of,
+    links::Links,
+    loaded::{Loaded, catch_up},
     maps::MapSet,
 };
 
@@ -55,7 +57,7 @@ impl Inheritance {
         if let (Some(maps), Some(before)) = (&maps, sets.next())
             && let Ok(before) = MapSet::open(before)
         {
-            maps.shared.counters.carry_over(&before.shared.counters);
+            catch_up(&before, maps, kernel)?;
             if before.dir.image_id().is_some_and(|id| in_use.contains(&id)) {
                 maps.shared.restart_all_clocks(kernel.now()?.moment);
             }

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use lb_core::{
     image::{self, Retired, Writer},
     state::Balancer,
@@ -49,9 +49,9 @@ impl Loaded {
         let dir = pins.new_map_set(before.as_deref().map(|maps| &maps.dir))?;
         let built = MapSet::build(dir.clone(), change.balancer, before.as_deref(), kernel.hz());
         let switched = built.and_then(|(maps, writer)| {
-            let program = Program::load(&maps)?;
+            let program = Program::load(&maps, change.balancer.config().has_nat())?;
             if let Some(before) = &mut before {
-                hand_over(before, &maps, kernel, change.force)?;
+                hand_over(before, &maps, kernel, change)?;
             }
             links.switch(&program, change, pins)?;
             Ok(Self { maps, program, writer, retired: VecDeque::new() })
@@ -60,7 +60,7 @@ impl Loaded {
             (Ok(loaded), Some(before)) => {
                 // The switch is made, so what follows cannot fail it. The next start tidies up.
                 kernel.wait_for_packets();
-                loaded.maps.shared.counters.carry_over(&before.shared.counters);
+                let _ = catch_up(before, &loaded.maps, kernel);
                 let _ = before.dir.remove();
             }
             (Ok(_), None) => {}
@@ -74,20 +74,40 @@ impl Loaded {
 }
 
 /// Copies counts and flows into maps that replace those in force.
-fn hand_over(from: &mut MapSet, to: &MapSet, kernel: &Kernel, force: bool) -> Result<()> {
+fn hand_over(from: &mut MapSet, to: &MapSet, kernel: &Kernel, change: &Change) -> Result<()> {
     to.shared.counters.carry_over(&from.shared.counters);
-    if from.shared.shares_flows_with(&to.shared) {
+    let [same_tracked, same_nat] = from.shared.shares_tables_with(&to.shared);
+    if same_tracked && same_nat {
         return Ok(());
     }
-    // While frozen the table counts as full, which prolongs moves and breaks no connection.
+    // While frozen the tables count as full, which prolongs moves and breaks no connection.
     from.set_frozen(true);
     kernel.wait_for_packets();
-    let header = image::header(to.image.bytes())?;
-    match from.shared.flows().copy_to(to.shared.flows(), header, kernel.now()?.moment) {
-        lost @ 1.. if !force => bail!(
-            "{lost} tracked flows would not fit in the smaller `max_flows`; use --force to \
-             break them"
-        ),
-        _ => Ok(()),
+    let (header, now, lanes) =
+        (image::header(to.image.bytes())?, kernel.now()?, change.balancer.lane_ids());
+    let (old, new, wanted) =
+        (from.shared.tables(now), to.shared.tables(now), |lane| lanes.contains(&lane));
+    let mut lost = 0;
+    if !same_tracked {
+        lost += old.tracked.copy_to(new.tracked, header, now.moment, wanted);
     }
+    if !same_nat {
+        lost += old.nat.copy_to(&new.nat, header, wanted);
+    }
+    ensure!(
+        lost == 0 || change.force,
+        "{lost} tracked flows would not fit in the smaller `max_flows`; use --force to break them"
+    );
+    Ok(())
+}
+
+/// Passes on what packets wrote to replaced maps between the copying and the switch. May be
+/// repeated.
+pub fn catch_up(from: &MapSet, to: &MapSet, kernel: &Kernel) -> Result<()> {
+    to.shared.counters.carry_over(&from.shared.counters);
+    if let [_, false] = from.shared.shares_tables_with(&to.shared) {
+        let (header, now) = (image::header(to.image.bytes())?, kernel.now()?);
+        from.shared.tables(now).nat.catch_up(&to.shared.tables(now).nat, header);
+    }
+    Ok(())
 }

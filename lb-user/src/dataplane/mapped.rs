@@ -16,6 +16,8 @@ pub struct Mapped {
     map: MapData,
     memory: MmapRaw,
     value_size: usize,
+    /// The kernel's name for it.
+    pub id: u32,
 }
 
 impl Mapped {
@@ -29,6 +31,14 @@ impl Mapped {
         };
         let mebibytes = (value_size * values).div_ceil(1 << 20);
         create().with_context(|| format!("cannot allocate {mebibytes} MiB for the {name} map"))
+    }
+
+    pub fn of<T: SharedWords>(name: &str, values: u32) -> Result<Self> {
+        Self::create(name, size_of::<T>(), values as usize)
+    }
+
+    pub fn values(&self) -> u32 {
+        (self.memory.len() / self.value_size) as u32
     }
 
     pub fn open(pin: &Path) -> Result<Self> {
@@ -45,15 +55,11 @@ impl Mapped {
         );
         let length = value_size * info.max_entries() as usize;
         let memory = MmapOptions::new().len(length).map_raw(map.fd().as_fd().as_raw_fd())?;
-        Ok(Self { map, memory, value_size })
+        Ok(Self { map, memory, value_size, id: info.id() })
     }
 
     pub fn pin(&self, path: &Path) -> Result<()> {
         self.map.pin(path).with_context(|| format!("cannot pin {}", path.display()))
-    }
-
-    pub fn id(&self) -> Option<u32> {
-        self.map.info().ok().map(|info| info.id())
     }
 
     pub fn value_size(&self) -> usize {

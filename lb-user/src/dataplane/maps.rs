@@ -7,14 +7,15 @@ use bytemuck::Zeroable;
 use lb_common::{
     hash::FlowHash,
     image::{Header, MAX_FLAT_SIZE, PAGE},
+    nat::{Extension, Record, WAYS},
     shared::Shared,
     tracking::{Bucket, Details, FAILURE_CELLS},
 };
 use lb_core::{
-    flows::{FlowTable, buckets_for},
+    flows::{FlowTable, NatSizes, Sizes, Tables, Translations},
     image::{self, Writer},
     state::Balancer,
-    time::{Hz, Moment},
+    time::{Hz, Moment, Now},
 };
 
 use super::{
@@ -25,12 +26,16 @@ use super::{
 };
 
 /// As the object and the pins have them.
-pub const NAMES: [&str; 5] = [IMAGE, COUNTERS, BUCKETS, DETAILS, FAILURES];
+pub const NAMES: [&str; 8] =
+    [IMAGE, COUNTERS, BUCKETS, DETAILS, FAILURES, RECORDS, EXTENSIONS, INDEX];
 pub const IMAGE: &str = "image";
 const COUNTERS: &str = "counters";
 const BUCKETS: &str = "buckets";
 const DETAILS: &str = "details";
 const FAILURES: &str = "failures";
+const RECORDS: &str = "records";
+const EXTENSIONS: &str = "extensions";
+const INDEX: &str = "index";
 
 pub struct MapSet {
     pub dir: MapSetDir,
@@ -41,17 +46,40 @@ pub struct MapSet {
 /// The maps that packets write. Each passes on to the next set for as long as it fits.
 pub struct SharedMaps {
     pub counters: Arc<Counters>,
-    flows: Arc<[Mapped; 2]>,
+    tracked: Arc<[Mapped; 2]>,
+    nat: Arc<[Mapped; 3]>,
     failures: Arc<Mapped>,
 }
 
 impl SharedMaps {
-    pub fn flows(&self) -> FlowTable<'_> {
-        FlowTable { buckets: self.flows[0].shared(), details: self.flows[1].shared() }
+    pub fn tables(&self, now: Now) -> Tables<'_> {
+        let ([buckets, details], [records, extensions, index]) = (&*self.tracked, &*self.nat);
+        Tables {
+            tracked: FlowTable { buckets: buckets.shared(), details: details.shared() },
+            nat: Translations {
+                records: records.shared(),
+                extensions: extensions.shared(),
+                index: index.shared(),
+                now,
+            },
+        }
     }
 
-    pub fn shares_flows_with(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.flows, &other.flows)
+    pub fn sizes(&self) -> Sizes {
+        let nat = NatSizes { records: self.nat[0].values(), extensions: self.nat[1].values() };
+        Sizes { buckets: self.tracked[0].values(), nat }
+    }
+
+    /// Whether the tracked flows' table is the same one, and whether NAT's is.
+    pub fn shares_tables_with(&self, other: &Self) -> [bool; 2] {
+        [self.tracked[0].id == other.tracked[0].id, self.nat[0].id == other.nat[0].id]
+    }
+
+    pub(super) fn suit(&self, balancer: &Balancer) -> bool {
+        let (sizes, wanted) = (self.sizes(), Sizes::of(balancer.config()));
+        sizes.buckets == wanted.buckets
+            && sizes.nat.suits(wanted.nat)
+            && columns_of(balancer).count() <= self.counters.columns()
     }
 
     pub fn failures(&self) -> &[Shared] {
@@ -65,24 +93,33 @@ impl SharedMaps {
 
     fn for_balancer(balancer: &Balancer, before: Option<&Self>) -> Result<Self> {
         let columns = columns_of(balancer).count();
-        let buckets = buckets_for(balancer.config().max_flows) as usize;
+        let Sizes { buckets, mut nat } = Sizes::of(balancer.config());
+        if before.is_some_and(|before| before.sizes().nat.extensions > 1) {
+            nat.extensions = nat.records;
+        }
         Ok(Self {
             counters: match before {
                 Some(before) if before.counters.columns() >= columns => before.counters.clone(),
                 _ => Arc::new(Counters::create(columns)?),
             },
-            flows: match before {
-                Some(before) if before.flows().buckets.len() == buckets => before.flows.clone(),
+            tracked: match before {
+                Some(before) if before.sizes().buckets == buckets => before.tracked.clone(),
                 _ => Arc::new([
-                    Mapped::create(BUCKETS, size_of::<Bucket>(), buckets)?,
-                    Mapped::create(DETAILS, size_of::<Details>(), buckets)?,
+                    Mapped::of::<Bucket>(BUCKETS, buckets)?,
+                    Mapped::of::<Details>(DETAILS, buckets)?,
+                ]),
+            },
+            nat: match before {
+                Some(before) if before.sizes().nat.suits(nat) => before.nat.clone(),
+                _ => Arc::new([
+                    Mapped::of::<Record>(RECORDS, nat.records)?,
+                    Mapped::of::<Extension>(EXTENSIONS, nat.extensions)?,
+                    Mapped::of::<Bucket>(INDEX, nat.index_buckets())?,
                 ]),
             },
             failures: match before {
                 Some(before) => before.failures.clone(),
-                None => {
-                    Arc::new(Mapped::create(FAILURES, size_of::<Shared>(), FAILURE_CELLS as usize)?)
-                }
+                None => Arc::new(Mapped::of::<Shared>(FAILURES, FAILURE_CELLS)?),
             },
         })
     }
@@ -97,10 +134,15 @@ impl MapSet {
         hz: Hz,
     ) -> Result<(Self, Writer)> {
         let shared = Arc::new(SharedMaps::for_balancer(balancer, before.map(|set| &*set.shared))?);
-        shared.counters.map.pin(&dir.pin(COUNTERS))?;
-        shared.flows[0].pin(&dir.pin(BUCKETS))?;
-        shared.flows[1].pin(&dir.pin(DETAILS))?;
-        shared.failures.pin(&dir.pin(FAILURES))?;
+        let maps = [&shared.counters.map, &shared.failures]
+            .into_iter()
+            .chain(&*shared.tracked)
+            .chain(&*shared.nat);
+        for (map, name) in
+            maps.zip([COUNTERS, FAILURES, BUCKETS, DETAILS, RECORDS, EXTENSIONS, INDEX])
+        {
+            map.pin(&dir.pin(name))?;
+        }
 
         let mut flow_hash = FlowHash::zeroed();
         match before {
@@ -115,8 +157,8 @@ impl MapSet {
                 ..=MAX_FLAT_SIZE => Mapped::create(IMAGE, size + PAGE, 1)?,
                 _ => Mapped::create(IMAGE, PAGE, size / PAGE + 1)?,
             });
-            let buckets = shared.flows().buckets.len() as u32;
-            let mut writer = Writer::format(&mut image.bytes_mut()[..size], flow_hash, buckets, hz);
+            let mut writer =
+                Writer::format(&mut image.bytes_mut()[..size], flow_hash, shared.sizes(), hz);
             if let Ok(staged) = writer.stage(image.bytes_mut(), balancer) {
                 image.pin(&dir.pin(IMAGE))?;
                 let mut set = Self { dir, image, shared };
@@ -131,15 +173,24 @@ impl MapSet {
     pub fn open(dir: &MapSetDir) -> Result<Self> {
         let open = |name| Mapped::open(&dir.pin(name));
         let image = Exclusive::new(open(IMAGE)?);
-        let buckets = image::header(image.bytes())?.bucket_mask as usize + 1;
+        let header = image::header(image.bytes())?;
         let shared = SharedMaps {
             counters: Arc::new(Counters::new(open(COUNTERS)?)?),
-            flows: Arc::new([open(BUCKETS)?, open(DETAILS)?]),
+            tracked: Arc::new([open(BUCKETS)?, open(DETAILS)?]),
+            nat: Arc::new([open(RECORDS)?, open(EXTENSIONS)?, open(INDEX)?]),
             failures: Arc::new(open(FAILURES)?),
         };
-        let flows = shared.flows();
-        let sizes = (flows.buckets.len(), flows.details.len(), shared.failures().len());
-        ensure!(sizes == (buckets, buckets, FAILURE_CELLS as usize), "their sizes do not agree");
+        let buckets = header.bucket_mask + 1;
+        let expected =
+            [buckets, buckets, (header.set_mask + 1) * WAYS, header.index_mask + 1, FAILURE_CELLS];
+        let maps = [
+            &shared.tracked[0],
+            &shared.tracked[1],
+            &shared.nat[0],
+            &shared.nat[2],
+            &shared.failures,
+        ];
+        ensure!(maps.map(Mapped::values) == expected, "their sizes do not agree");
         Ok(Self { dir: dir.clone(), image, shared: Arc::new(shared) })
     }
 

@@ -16,6 +16,7 @@ mod mapped;
 mod maps;
 mod pins;
 mod program;
+mod unrouted;
 
 use std::sync::Arc;
 
@@ -23,8 +24,7 @@ use anyhow::Result;
 pub use inheritance::Inheritance;
 pub use kernel::Kernel;
 use lb_core::{
-    columns::Columns, flows::buckets_for, image, network::Network, state::Balancer,
-    status::InterfaceStatus,
+    columns::Columns, image, network::Network, state::Balancer, status::InterfaceStatus,
 };
 use links::Links;
 use loaded::Loaded;
@@ -69,8 +69,8 @@ impl DataPlane {
         let (config, columns) = (change.balancer.config(), columns_of(change.balancer));
         let shared = self.shared();
         shared.counters.clear(columns.new_since(&columns_of(before)));
-        let fits = columns.count() <= shared.counters.columns()
-            && buckets_for(config.max_flows) as usize == shared.flows().buckets.len()
+        let fits = shared.suit(change.balancer)
+            && self.loaded.program.has_nat() == config.has_nat()
             && self.links.suit(config, change.network)
             && self.loaded.maps.image.bytes().len() as u64 <= 4 * image::size_for(change.balancer);
         if fits { self.publish(change) } else { self.rebuild(change) }

@@ -4,7 +4,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Result};
 use aya::{
-    EbpfLoader, VerifierLogLevel,
+    Ebpf, EbpfLoader, VerifierLogLevel,
+    maps::ProgramArray,
     programs::{ProgramFd, Xdp},
 };
 use lb_common::image::PAGE;
@@ -12,21 +13,27 @@ use lb_common::image::PAGE;
 use super::{
     diagnostics::Diagnostics,
     maps::{self, MapSet},
+    unrouted::Unrouted,
 };
 
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/balancer"));
 
+/// The array that holds NAT's program. Loading creates and pins it; without the pin, the kernel
+/// would empty it when the controller ends.
+const NAT: &str = "nat";
+
 pub struct Program {
     fd: ProgramFd,
     _diagnostics: Option<Diagnostics>,
+    unrouted: Option<Unrouted>,
 }
 
 impl Program {
-    pub fn load(maps: &MapSet) -> Result<Self> {
-        Self::try_load(maps).context("the kernel refused Turnout's XDP program")
+    pub fn load(maps: &MapSet, has_nat: bool) -> Result<Self> {
+        Self::try_load(maps, has_nat).context("the kernel refused Turnout's XDP program")
     }
 
-    fn try_load(maps: &MapSet) -> Result<Self> {
+    fn try_load(maps: &MapSet, has_nat: bool) -> Result<Self> {
         let mask = (maps.image.bytes().len() - PAGE - 1) as u64;
         let columns = maps.shared.counters.columns();
         let log_level = Diagnostics::level();
@@ -37,17 +44,32 @@ impl Program {
             .override_global("FLAT_MASK", &mask, true)
             .override_global("COUNTER_COLUMNS", &columns, true)
             .override_global(aya_log::LEVEL, &log_level, true);
-        for name in maps::NAMES {
+        for name in maps::NAMES.into_iter().chain([NAT]) {
             loader.map_pin_path(name, maps.dir.pin(name));
         }
         let mut object = loader.load(OBJECT)?;
 
         let entry = if maps.image.is_one_value() { "turnout" } else { "turnout_paged" };
-        let program: &mut Xdp = object.program_mut(entry).context("no entry point")?.try_into()?;
-        program.load()?;
-        let fd = program.fd()?.try_clone()?;
-        Ok(Self { fd, _diagnostics: Diagnostics::follow(&mut object)? })
+        let fd = load(&mut object, entry)?;
+        let mut unrouted = None;
+        if has_nat {
+            let nat = load(&mut object, &format!("{entry}_nat"))?;
+            ProgramArray::try_from(object.map_mut(NAT).context("no jump to NAT")?)?
+                .set(0, &nat, 0)?;
+            unrouted = Some(Unrouted::follow(&mut object)?);
+        }
+        Ok(Self { fd, _diagnostics: Diagnostics::follow(&mut object)?, unrouted })
     }
+
+    pub fn has_nat(&self) -> bool {
+        self.unrouted.is_some()
+    }
+}
+
+fn load(object: &mut Ebpf, name: &str) -> Result<ProgramFd> {
+    let program: &mut Xdp = object.program_mut(name).context("no entry point")?.try_into()?;
+    program.load()?;
+    Ok(program.fd()?.try_clone()?)
 }
 
 impl AsFd for Program {

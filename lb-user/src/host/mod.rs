@@ -1,8 +1,10 @@
 //! The host that Turnout runs on: what it must offer, and its links, routes and neighbours.
 
 mod netlink;
+mod raw;
 pub mod requirements;
 pub mod reserved_ports;
 mod watcher;
 
-pub use watcher::Watcher;
+pub use raw::RawSender;
+pub use watcher::{Wanted, Watcher};

@@ -1,24 +1,29 @@
 //! Questions to the kernel about links, addresses, routes and neighbours.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
     pin::pin,
 };
 
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use ipnet::IpNet;
-use lb_core::network::{Link, Mac, Path, Route};
+use lb_core::network::{Link, Mac, Path, Route, TableRoute};
 use rtnetlink::{
     Error, Handle, RouteMessageBuilder,
     packet_route::{
+        AddressFamily,
         address::AddressAttribute,
         link::{LinkAttribute, LinkLayerType, LinkMessage},
         neighbour::{
             NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
         },
-        route::{RouteAddress, RouteAttribute, RouteMessage, RouteMetric, RouteType, RouteVia},
+        route::{
+            RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteMetric,
+            RouteNextHopFlags, RouteType, RouteVia,
+        },
     },
 };
 use rustc_hash::FxHashMap;
@@ -70,6 +75,17 @@ impl Netlink {
         }
     }
 
+    /// The main table, with the preferred of equal prefixes last.
+    pub async fn routes(&self) -> Result<Vec<TableRoute>> {
+        let messages = self.0.route().get(RouteMessageBuilder::<IpAddr>::new().build()).execute();
+        let routes = messages.try_filter_map(async |message| Ok(table_route(message)));
+        let mut routes: Vec<_> = routes.try_collect().await.context("cannot list the routes")?;
+        // Of equal metrics the kernel prefers the one that it lists first.
+        routes.reverse();
+        routes.sort_by_key(|(metric, _)| Reverse(*metric));
+        Ok(routes.into_iter().map(|(_, route)| route).collect())
+    }
+
     pub async fn neighbours(&self) -> Result<FxHashMap<NeighbourKey, Neighbour>> {
         let messages = self.0.neighbours().get().execute();
         let neighbours = messages.try_filter_map(async |message| Ok(neighbour(&message)));
@@ -104,28 +120,72 @@ fn path(message: RouteMessage) -> Path {
         RouteType::Local => return Path::Local,
         _ => return Path::Unroutable,
     }
-    let ip = |address| match address {
+    let mut route = Route { interface: 0, gateway: None, source: None, mtu: None };
+    read_attributes(message.attributes, &mut route);
+    Path::Routed(route)
+}
+
+fn ip(address: &RouteAddress) -> Option<IpAddr> {
+    match *address {
         RouteAddress::Inet(v4) => Some(v4.into()),
         RouteAddress::Inet6(v6) => Some(v6.into()),
         _ => None,
-    };
-    let mut route = Route { interface: 0, gateway: None, source: None, mtu: None };
-    for attribute in message.attributes {
+    }
+}
+
+fn read_attributes(attributes: Vec<RouteAttribute>, route: &mut Route) {
+    for attribute in attributes {
         match attribute {
             RouteAttribute::Oif(interface) => route.interface = interface,
-            RouteAttribute::Gateway(gateway) => route.gateway = ip(gateway),
+            RouteAttribute::Gateway(gateway) => route.gateway = ip(&gateway),
             RouteAttribute::Via(RouteVia::Inet6(gateway)) => route.gateway = Some(gateway.into()),
-            RouteAttribute::PrefSource(source) => route.source = ip(source),
+            RouteAttribute::PrefSource(source) => route.source = ip(&source),
             RouteAttribute::Metrics(metrics) => {
                 route.mtu = metrics.into_iter().find_map(|metric| match metric {
                     RouteMetric::Mtu(mtu @ 1..) => Some(mtu),
                     _ => None,
                 });
             }
+            RouteAttribute::MultiPath(hops) => {
+                let unusable = RouteNextHopFlags::Dead | RouteNextHopFlags::Linkdown;
+                if let Some(hop) = hops.into_iter().find(|hop| !hop.flags.intersects(unusable)) {
+                    route.interface = hop.interface_index;
+                    read_attributes(hop.attributes, route);
+                }
+            }
             _ => {}
         }
     }
-    Path::Routed(route)
+}
+
+/// With its metric.
+fn table_route(message: RouteMessage) -> Option<(u32, TableRoute)> {
+    let header = &message.header;
+    let mut destination: IpAddr = match header.address_family {
+        AddressFamily::Inet => Ipv4Addr::UNSPECIFIED.into(),
+        AddressFamily::Inet6 => Ipv6Addr::UNSPECIFIED.into(),
+        _ => return None,
+    };
+    if header.table != RouteHeader::RT_TABLE_MAIN
+        || header.source_prefix_length != 0
+        || header.tos != 0
+    {
+        return None;
+    }
+    let mut metric = 0;
+    for attribute in &message.attributes {
+        match attribute {
+            RouteAttribute::Destination(address) => destination = ip(address)?,
+            RouteAttribute::Priority(priority) => metric = *priority,
+            _ => {}
+        }
+    }
+    let prefix = IpNet::new(destination, header.destination_prefix_length).ok()?.trunc();
+    let route = match path(message) {
+        Path::Routed(route) => Some(route),
+        _ => None,
+    };
+    Some((metric, TableRoute { prefix, route }))
 }
 
 pub fn neighbour(message: &NeighbourMessage) -> Option<(NeighbourKey, Neighbour)> {

@@ -2,6 +2,7 @@
 //! neighbour table, so this asks for each next hop itself, and asks again to keep it fresh.
 
 use std::{
+    collections::hash_map::Entry,
     net::IpAddr,
     sync::Arc,
     time::{Duration, Instant},
@@ -18,15 +19,25 @@ use rtnetlink::{
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::{select, sync::watch, task::JoinHandle, time::sleep};
 
-use super::netlink::{self, NeighbourKey, Netlink};
+use super::{
+    netlink::{self, NeighbourKey, Netlink},
+    reserved_ports::ephemeral_range,
+};
 
 /// How often neighbours are confirmed when nothing happens.
 const REFRESH: Duration = Duration::from_secs(4);
 
 type Event = NetlinkPayload<RouteNetlinkMessage>;
 
+#[derive(Clone, Default)]
+pub struct Wanted {
+    pub backends: FxHashSet<IpAddr>,
+    /// Whether the way to any address is wanted, for NAT's replies.
+    pub routes: bool,
+}
+
 pub struct Watcher {
-    backends: watch::Sender<FxHashSet<IpAddr>>,
+    wanted: watch::Sender<Wanted>,
     pictures: watch::Receiver<Arc<Network>>,
     task: JoinHandle<Result<()>>,
 }
@@ -44,27 +55,25 @@ impl Watcher {
         tokio::spawn(subscription);
 
         let mut survey = Survey { netlink: Netlink(handle), network: Network::default() };
-        survey.refresh(&FxHashSet::default(), Stale::Routes).await?;
+        survey.refresh(&Wanted::default(), Stale::Routes).await?;
         let first = Arc::new(survey.network.clone());
         let (publish, pictures) = watch::channel(first.clone());
-        let (backends, wanted) = watch::channel(FxHashSet::default());
+        let (wanted, wishes) = watch::channel(Wanted::default());
         let events = events.map(|(message, _)| message.payload);
-        let task = tokio::spawn(survey.run(events, wanted, publish));
-        Ok((Self { backends, pictures, task }, first))
+        let task = tokio::spawn(survey.run(events, wishes, publish));
+        Ok((Self { wanted, pictures, task }, first))
     }
 
-    pub fn watch(&self, backends: FxHashSet<IpAddr>) {
-        self.backends.send_replace(backends);
+    pub fn watch(&self, wanted: Wanted) {
+        self.wanted.send_replace(wanted);
     }
 
     /// Whether `network` says, for every backend, how it is reached or that it is not.
     pub fn is_complete(&self, network: &Network) -> bool {
-        self.backends.borrow().iter().all(|backend| match network.paths.get(backend) {
-            Some(Path::Routed(route)) => {
-                network.neighbours.contains_key(&route.neighbour(*backend))
-            }
-            path => path.is_some(),
-        })
+        let wanted = self.wanted.borrow();
+        (network.has_routes || !wanted.routes)
+            && wanted.backends.iter().all(|backend| network.paths.contains_key(backend))
+            && next_hops(network).all(|next_hop| network.neighbours.contains_key(&next_hop))
     }
 
     /// The next picture that differs. Safe to cancel.
@@ -93,7 +102,7 @@ impl Survey {
     async fn run(
         mut self,
         mut events: impl Stream<Item = Event> + Unpin,
-        mut wanted: watch::Receiver<FxHashSet<IpAddr>>,
+        mut wanted: watch::Receiver<Wanted>,
         publish: watch::Sender<Arc<Network>>,
     ) -> Result<()> {
         let mut refresh = tokio::time::interval(REFRESH);
@@ -110,20 +119,19 @@ impl Survey {
                 continue;
             }
             let started = Instant::now();
-            let backends = wanted.borrow_and_update().clone();
-            self.refresh(&backends, stale).await?;
+            let wanted = wanted.borrow_and_update().clone();
+            self.refresh(&wanted, stale).await?;
             if **publish.borrow() != self.network {
                 publish.send_replace(Arc::new(self.network.clone()));
             }
-            // A router's routes change all the time. Following them must not take a core.
-            if stale == Stale::Routes {
-                sleep(started.elapsed() * 2).await;
-            }
+            // Routes and neighbours may change all the time. Following them must not take a core.
+            sleep(started.elapsed() * 2).await;
         }
     }
 
     fn staleness(&self, event: &Event) -> Stale {
         use RouteNetlinkMessage::{DelNeighbour, NewNeighbour};
+        let is_deletion = matches!(event, NetlinkPayload::InnerMessage(DelNeighbour(_)));
         let NetlinkPayload::InnerMessage(NewNeighbour(message) | DelNeighbour(message)) = event
         else {
             // Links, addresses, routes and rules, or events that were lost.
@@ -131,22 +139,28 @@ impl Survey {
         };
         let Some((key, seen)) = netlink::neighbour(message) else { return Stale::Nothing };
         match self.network.neighbours.get(&key) {
-            Some(known) if known.is_some() && *known == seen.mac => Stale::Nothing,
+            Some(known) if known.is_some() && *known == seen.mac && !is_deletion => Stale::Nothing,
             _ => Stale::Neighbours,
         }
     }
 
-    async fn refresh(&mut self, backends: &FxHashSet<IpAddr>, stale: Stale) -> Result<()> {
+    async fn refresh(&mut self, wanted: &Wanted, stale: Stale) -> Result<()> {
         let Self { netlink, network } = self;
+        network.ephemeral_ports = Some(ephemeral_range()?);
         if stale == Stale::Routes {
             network.links = netlink.links().await?;
             network.own_addresses = Arc::new(netlink.own_addresses().await?);
             network.paths.clear();
         }
-        network.paths.retain(|backend, _| backends.contains(backend));
-        for &backend in backends {
-            if !network.paths.contains_key(&backend) {
-                network.paths.insert(backend, netlink.path(backend).await?);
+        if stale == Stale::Routes || network.has_routes != wanted.routes {
+            network.routes =
+                Arc::new(if wanted.routes { netlink.routes().await? } else { Vec::new() });
+            network.has_routes = wanted.routes;
+        }
+        network.paths.retain(|backend, _| wanted.backends.contains(backend));
+        for &backend in &wanted.backends {
+            if let Entry::Vacant(path) = network.paths.entry(backend) {
+                path.insert(netlink.path(backend).await?);
             }
         }
         self.refresh_neighbours().await
@@ -154,15 +168,15 @@ impl Survey {
 
     async fn refresh_neighbours(&mut self) -> Result<()> {
         use NeighbourState::{Delay, Failed, Incomplete, Noarp, Permanent, Probe, Reachable};
-        let next_hops: FxHashSet<NeighbourKey> = (self.network.paths.iter())
-            .filter_map(|(backend, path)| match path {
-                Path::Routed(route) => Some(route.neighbour(*backend)),
-                _ => None,
-            })
-            .collect();
         let table = self.netlink.neighbours().await?;
         let mut neighbours = FxHashMap::default();
-        for key in next_hops {
+        if self.network.has_routes {
+            // Any of them may be a client.
+            let valid =
+                table.iter().filter(|(_, entry)| entry.mac.is_some() && entry.state != Noarp);
+            neighbours.extend(valid.map(|(key, entry)| (*key, entry.mac)));
+        }
+        for key in next_hops(&self.network).collect::<FxHashSet<_>>() {
             let entry = table.get(&key);
             let state = entry.map(|entry| entry.state);
             let mut known = match entry {
@@ -183,4 +197,14 @@ impl Survey {
         self.network.neighbours = neighbours;
         Ok(())
     }
+}
+
+/// Of the backends, and of the routes.
+fn next_hops(network: &Network) -> impl Iterator<Item = NeighbourKey> {
+    let of_backends = network.paths.iter().filter_map(|(backend, path)| match path {
+        Path::Routed(route) => Some(route.neighbour(*backend)),
+        _ => None,
+    });
+    let routes = network.routes.iter().filter_map(|route| route.route);
+    of_backends.chain(routes.filter_map(|route| Some((route.interface, route.gateway?))))
 }

@@ -13,12 +13,10 @@ use std::{sync::Arc, time::Duration};
 
 use lb_core::health::{Health, Probe};
 use rustc_hash::FxHashMap;
-use tokio::{
-    sync::mpsc::{self, UnboundedReceiver, UnboundedSender},
-    task::JoinHandle,
-};
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use self::{ping::PingSockets, runner::Runner};
+use crate::task::Task;
 
 /// Between the first tries of probes that start together.
 const STAGGER: Duration = Duration::from_micros(20);
@@ -31,7 +29,7 @@ pub struct Verdict {
 }
 
 pub struct Prober {
-    running: FxHashMap<Probe, TaskGuard>,
+    running: FxHashMap<Probe, Task>,
     ping_sockets: Arc<PingSockets>,
     verdicts: UnboundedSender<Verdict>,
 }
@@ -51,17 +49,8 @@ impl Prober {
             self.running.entry(probe).or_insert_with_key(|probe| {
                 let runner = Runner::new(probe.clone(), self.ping_sockets.clone());
                 delay += STAGGER;
-                TaskGuard(tokio::spawn(runner.run(delay, known, self.verdicts.clone())))
+                Task::spawn(runner.run(delay, known, self.verdicts.clone()))
             });
         }
-    }
-}
-
-/// Ends its task when dropped, which closes the task's sockets.
-struct TaskGuard(JoinHandle<()>);
-
-impl Drop for TaskGuard {
-    fn drop(&mut self) {
-        self.0.abort();
     }
 }

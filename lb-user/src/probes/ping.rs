@@ -15,7 +15,8 @@ use rustc_hash::FxHashMap;
 use socket2::{Domain, Protocol, Socket, Type};
 use tokio::{net::UdpSocket, sync::oneshot, time};
 
-use super::{TaskGuard, failure::Failure};
+use super::failure::Failure;
+use crate::task::Task;
 
 /// Requests to dead neighbours hold send buffer while ARP waits for them. With the default size,
 /// a few hundred would keep all the living ones from being asked.
@@ -82,7 +83,7 @@ impl Drop for WaiterGuard<'_> {
 struct EchoSocket {
     socket: Arc<UdpSocket>,
     waiters: Arc<Waiters>,
-    _receiver: TaskGuard,
+    _receiver: Task,
 }
 
 impl EchoSocket {
@@ -102,9 +103,8 @@ impl EchoSocket {
         let has_ip_header = address.is_ipv4() && socket.r#type()? == Type::RAW;
         let socket = Arc::new(UdpSocket::from_std(socket.into())?);
         let waiters = Arc::<Waiters>::default();
-        let receiver =
-            tokio::spawn(deliver_replies(socket.clone(), has_ip_header, waiters.clone()));
-        Ok(Self { socket, waiters, _receiver: TaskGuard(receiver) })
+        let receiver = Task::spawn(deliver_replies(socket.clone(), has_ip_header, waiters.clone()));
+        Ok(Self { socket, waiters, _receiver: receiver })
     }
 }
 

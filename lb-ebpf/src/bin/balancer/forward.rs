@@ -6,15 +6,15 @@ use lb_common::{
     checksum,
     counters::{CounterId, DropReason},
     flow::Family,
-    image::{Backend, Lane, Route},
+    image::{Backend, Exit, Lane, Route},
 };
 
 use crate::{
+    answer,
     frame::{Bytes, ETHERNET, Frame},
     maps::count,
     parse::{Ip, Ipv4, Ipv6},
-    too_big,
-    verdict::{Action, SEND_BACK, drop},
+    verdict::{Action, SEND_BACK, answered, drop},
 };
 
 /// `length` is the client's IP packet's, and `hash` varies the tunnel's source with the flow.
@@ -37,16 +37,21 @@ pub fn forward<I: Ip>(
     } else if backend.route == Route::IN_IPV6 {
         wrap_in_ipv6::<I>(frame, backend, length as u16, spread)
     } else {
-        frame.head().map(|ethernet| set_macs(ethernet, backend))
+        set_macs(frame, &backend.exit)
     };
     if rewritten.is_none() {
         return drop(frame, counters, DropReason::NoHeadroom);
     }
     count(backend.counter, length);
-    if backend.egress == 0 || backend.egress == frame.ingress() {
+    send(frame, &backend.exit)
+}
+
+#[inline(always)]
+pub fn send(frame: Frame, exit: &Exit) -> Action {
+    if exit.egress == 0 || exit.egress == frame.ingress() {
         SEND_BACK
     } else {
-        frame.redirect(backend.egress)
+        frame.redirect(exit.egress)
     }
 }
 
@@ -57,15 +62,20 @@ fn refuse(frame: Frame, counters: CounterId, backend: &Backend, family: Family) 
         Route::NO_NEXT_HOP => drop(frame, counters, DropReason::NoNextHop),
         _ => {
             let dropped = drop(frame, counters, DropReason::TooBig);
-            too_big::answer(frame, family, backend.mtu).map_or(dropped, |()| SEND_BACK)
+            answered(answer::too_big(frame, family, backend.mtu.into()), dropped)
         }
     }
 }
 
 #[inline(always)]
-fn set_macs(macs: Bytes<12>, backend: &Backend) {
-    macs.set::<0, _>(backend.macs_head);
-    macs.set::<8, _>(backend.macs_tail);
+pub fn set_macs(frame: Frame, exit: &Exit) -> Option<()> {
+    frame.head().map(|macs| write_macs(macs, exit))
+}
+
+#[inline(always)]
+fn write_macs(macs: Bytes<12>, exit: &Exit) {
+    macs.set::<0, _>(exit.macs_head);
+    macs.set::<8, _>(exit.macs_tail);
 }
 
 /// RFC 2003 and RFC 4213.
@@ -78,7 +88,7 @@ fn wrap_in_ipv4<I: Ip>(frame: Frame, backend: &Backend, length: u16, spread: u16
     let fixed = u64::from_le_bytes([0, 0, 0, 0, flags, offset, Backend::HOP_LIMIT, I::TUNNELLED]);
     let start = u16::from_le_bytes(Backend::IPV4_START);
 
-    set_macs(out.part::<0, 12>(), backend);
+    write_macs(out.part::<0, 12>(), &backend.exit);
     out.set::<12, _>(u32::from(Ipv4::ETHER_TYPE) | u32::from(start) << 16);
     out.set::<16, _>(fixed | u64::from(total));
     let protocol = u16::from_le_bytes([0, I::TUNNELLED]);
@@ -94,7 +104,7 @@ fn wrap_in_ipv6<I: Ip>(frame: Frame, backend: &Backend, length: u16, spread: u16
     let out = frame.head::<{ ETHERNET + 40 }>()?;
     let fixed = u32::from_le_bytes([0, 0, I::TUNNELLED, Backend::HOP_LIMIT]);
 
-    set_macs(out.part::<0, 12>(), backend);
+    write_macs(out.part::<0, 12>(), &backend.exit);
     out.set::<12, _>(Ipv6::ETHER_TYPE);
     out.set::<14, _>(u32::from_le_bytes([0x60, 0, 0, 0]));
     out.set::<18, _>(fixed | u32::from(length.to_be()));

@@ -3,7 +3,10 @@
 
 use aya_ebpf::{
     bindings::xdp_md,
-    helpers::{bpf_redirect, bpf_xdp_adjust_head, bpf_xdp_adjust_tail},
+    helpers::{
+        bpf_redirect, bpf_xdp_adjust_head, bpf_xdp_adjust_tail, bpf_xdp_load_bytes,
+        bpf_xdp_store_bytes,
+    },
     programs::XdpContext,
 };
 use bytemuck::Pod;
@@ -24,31 +27,88 @@ impl Frame {
         XdpContext::new(self.0)
     }
 
+    // Volatile, or the compiler may pass these to a function as 32-bit numbers, which the
+    // verifier does not take for pointers.
+    #[inline(always)]
+    fn start(self) -> usize {
+        // SAFETY: the context is this packet's.
+        unsafe { (&raw const (*self.0).data).read_volatile() as usize }
+    }
+
+    #[inline(always)]
+    fn end(self) -> usize {
+        // SAFETY: the context is this packet's.
+        unsafe { (&raw const (*self.0).data_end).read_volatile() as usize }
+    }
+
     /// The first `N` bytes, if there are that many.
     #[inline(always)]
     pub fn head<const N: usize>(self) -> Option<Bytes<N>> {
-        Bytes::<0> { start: self.context().data() as *mut u8, end: self.context().data_end() }.at(0)
+        Bytes::<0> { start: self.start() as *mut u8, end: self.end() }.at(0)
     }
 
-    /// Adds bytes in front. Earlier [`Bytes`] must not be used afterwards; the verifier sees
-    /// to that.
+    /// `N` bytes from `offset` on, which must be within the headers.
     #[inline(always)]
-    pub fn grow_head(self, bytes: usize) -> Option<()> {
+    pub fn at<const N: usize>(self, offset: usize) -> Option<Bytes<N>> {
+        // The mask gives the verifier a bound.
+        let start = (self.start() as *mut u8).wrapping_add(offset & 0xff);
+        Bytes::<0> { start, end: self.end() }.at(0)
+    }
+
+    /// Adds bytes in front, or takes some away. Earlier [`Bytes`] must not be used afterwards;
+    /// the verifier sees to that.
+    #[inline(always)]
+    pub fn grow_head(self, bytes: i32) -> Option<()> {
         // SAFETY: the context is this packet's.
-        (unsafe { bpf_xdp_adjust_head(self.0, -(bytes as i32)) } == 0).then_some(())
+        (unsafe { bpf_xdp_adjust_head(self.0, -bytes) } == 0).then_some(())
     }
 
-    /// Keeps only the first `length` bytes, with the same caveat as [`Frame::grow_head`].
+    /// Makes the frame this long, and leaves nothing of use in it.
     #[inline(always)]
-    pub fn truncate(self, length: usize) -> Option<()> {
+    pub fn resize(self, length: usize) -> Option<()> {
         let change = length as i32 - self.length() as i32;
+        if change > 0 {
+            return self.grow_head(change);
+        }
         // SAFETY: the context is this packet's.
         (unsafe { bpf_xdp_adjust_tail(self.0, change) } == 0).then_some(())
     }
 
+    /// Copies `length` bytes out of the frame.
+    #[inline(always)]
+    pub fn load<const N: usize>(
+        self,
+        offset: usize,
+        to: &mut [u32; N],
+        length: usize,
+    ) -> Option<()> {
+        let (to, length) = (to.as_mut_ptr().cast(), copy_length::<N>(length)?);
+        // SAFETY: `to` has room, and the helper checks the frame's bounds.
+        (unsafe { bpf_xdp_load_bytes(self.0, offset as u32, to, length) } == 0).then_some(())
+    }
+
+    /// Copies `length` bytes into the frame.
+    #[inline(always)]
+    pub fn store<const N: usize>(
+        self,
+        offset: usize,
+        from: &[u32; N],
+        length: usize,
+    ) -> Option<()> {
+        let (from, length) = (from.as_ptr().cast_mut().cast(), copy_length::<N>(length)?);
+        // SAFETY: `from` is long enough and only read, and the helper checks the frame's bounds.
+        (unsafe { bpf_xdp_store_bytes(self.0, offset as u32, from, length) } == 0).then_some(())
+    }
+
     #[inline(always)]
     pub fn length(self) -> usize {
-        self.context().data_end() - self.context().data()
+        self.end() - self.start()
+    }
+
+    /// Without the Ethernet header.
+    #[inline(always)]
+    pub fn packet_length(self) -> usize {
+        self.length().wrapping_sub(ETHERNET)
     }
 
     #[inline(always)]
@@ -62,6 +122,13 @@ impl Frame {
         // SAFETY: the helper takes only numbers.
         unsafe { bpf_redirect(interface, 0) as u32 }
     }
+}
+
+/// `length`, if it is from 1 to the size of `N` words, in a form whose bounds the verifier sees.
+#[inline(always)]
+fn copy_length<const N: usize>(length: usize) -> Option<u32> {
+    let less_one = core::hint::black_box(length.wrapping_sub(1));
+    (less_one < 4 * N).then(|| less_one as u32 + 1)
 }
 
 /// `N` bytes that are known to lie within the frame.
@@ -109,10 +176,13 @@ impl<const N: usize> Bytes<N> {
         unsafe { self.start.add(AT).cast::<T>().write_volatile(value) }
     }
 
-    /// All bytes as 32-bit words.
+    /// Writes all bytes, as 32-bit words.
     #[inline(always)]
-    pub fn words(self) -> impl Iterator<Item = u32> {
-        // SAFETY: as for `get`.
-        (0..N / 4).map(move |word| unsafe { self.start.cast::<u32>().add(word).read_volatile() })
+    pub fn set_words<const WORDS: usize>(self, words: [u32; WORDS]) {
+        const { assert!(4 * WORDS == N) };
+        for (index, word) in words.into_iter().enumerate() {
+            // SAFETY: as for `get`.
+            unsafe { self.start.cast::<u32>().add(index).write_volatile(word) }
+        }
     }
 }

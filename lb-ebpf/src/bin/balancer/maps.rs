@@ -4,16 +4,23 @@
 
 use aya_ebpf::{
     Global,
-    btf_maps::{Array, ArrayOfMaps, PerCpuArray},
-    helpers::{bpf_get_smp_processor_id, generated::bpf_jiffies64},
+    btf_maps::{Array, ArrayOfMaps, PerCpuArray, ProgramArray, RingBuf},
+    helpers::{bpf_get_smp_processor_id, bpf_ringbuf_output, generated::bpf_jiffies64},
     macros::btf_map,
 };
 use bytemuck::Pod;
 use lb_common::{
     counters::{Counter, CounterId},
     image::{BLOCK_ALIGN, Image, Lane, PAGE},
+    nat::{Extension, NatTable, Record},
     shared::Shared,
     tracking::{Bucket, Details, Tick, Tracker},
+};
+
+use crate::{
+    compose::{BODY_WORDS, Body},
+    frame::{ETHERNET, Frame},
+    nat::Scratch,
 };
 
 #[btf_map(name = "image")]
@@ -27,9 +34,29 @@ static DETAILS: Array<[u64; size_of::<Details>() / 8], 1> = Array::new();
 #[btf_map(name = "failures")]
 static FAILURES: Array<u64, 1> = Array::new();
 
-/// For each CPU: the tick of its latest ICMP error, and how many it sent in that tick.
-#[btf_map(name = "icmp_sent")]
-static ICMP_SENT: PerCpuArray<[u64; 2], 1> = PerCpuArray::new();
+#[btf_map(name = "records")]
+static RECORDS: Array<[u64; size_of::<Record>() / 8], 1> = Array::new();
+#[btf_map(name = "extensions")]
+static EXTENSIONS: Array<[u64; size_of::<Extension>() / 8], 1> = Array::new();
+#[btf_map(name = "index")]
+static INDEX: Array<[u64; size_of::<Bucket>() / 8], 1> = Array::new();
+
+#[btf_map(name = "nat")]
+static NAT: ProgramArray<1> = ProgramArray::new();
+
+/// IP packets for the controller to send through the kernel.
+#[btf_map(name = "unrouted")]
+static UNROUTED: RingBuf<u8, { 1 << 20 }> = RingBuf::new();
+
+/// For each CPU and each [`Rationed`]: the latest tick, and how many were sent in it.
+#[btf_map(name = "rations")]
+static RATIONS: PerCpuArray<[u64; 2], 3> = PerCpuArray::new();
+#[btf_map(name = "scratch")]
+static SCRATCH: PerCpuArray<[u64; size_of::<Scratch>().div_ceil(8)], 1> = PerCpuArray::new();
+#[btf_map(name = "body")]
+static BODY: PerCpuArray<[u32; BODY_WORDS], 1> = PerCpuArray::new();
+#[btf_map(name = "copy")]
+static COPY: PerCpuArray<[u32; 9216 / 4], 1> = PerCpuArray::new();
 
 /// Where `read_clock` leaves the time for the controller.
 #[btf_map(name = "clock")]
@@ -152,17 +179,90 @@ pub fn publish_clock() {
     }
 }
 
-/// Whether this CPU may send another ICMP error in this tick.
+/// Returns only if no service uses NAT.
 #[inline(always)]
-pub fn may_send_icmp() -> bool {
+pub fn jump_to_nat(frame: Frame) {
+    // SAFETY: nothing on the stack needs dropping.
+    unsafe { NAT.tail_call(&frame.context(), 0) }
+}
+
+/// Packets that a sender can provoke, and so are limited.
+#[derive(Clone, Copy)]
+pub enum Rationed {
+    Errors,
+    Resets,
+    Unrouted,
+}
+
+/// Whether this CPU may send another in this tick.
+#[inline(always)]
+pub fn may_send(kind: Rationed) -> bool {
     const PER_TICK: u64 = 64;
-    let Some(sent) = ICMP_SENT.get_ptr_mut(0) else { return false };
-    // SAFETY: the value is this CPU's, and XDP programs do not nest.
-    let [tick, count] = unsafe { &mut *sent };
+    let Some([tick, count]) = own::<_, [u64; 2], _>(&RATIONS, kind as u32) else { return false };
     let now = ticks();
     *count = if *tick == now { *count + 1 } else { 1 };
     *tick = now;
     *count <= PER_TICK
+}
+
+/// This CPU's value. Only one caller at a time may hold it, and must write before it reads.
+#[inline(always)]
+fn own<T, Value, const N: usize>(
+    map: &PerCpuArray<T, N>,
+    index: u32,
+) -> Option<&'static mut Value> {
+    const { assert!(size_of::<Value>() <= size_of::<T>()) };
+    // SAFETY: it fits, it is aligned to 8, and XDP programs do not nest.
+    map.get_ptr_mut(index).map(|value| unsafe { &mut *value.cast() })
+}
+
+#[inline(always)]
+pub fn scratch() -> Option<&'static mut Scratch> {
+    own(&SCRATCH, 0)
+}
+
+#[inline(always)]
+pub fn body() -> Option<&'static mut Body> {
+    own(&BODY, 0)
+}
+
+/// `None` if the controller is not keeping up, or is not there.
+#[inline(never)]
+pub fn hand_to_controller(frame: Frame) -> Option<()> {
+    let (copy, length) = (own::<_, [u32; 9216 / 4], _>(&COPY, 0)?, frame.packet_length());
+    may_send(Rationed::Unrouted).then_some(())?;
+    frame.load(ETHERNET, copy, length)?;
+    let length = core::hint::black_box(length);
+    let bytes: &[u8] = bytemuck::must_cast_slice(copy);
+    let (ring, packet) = (core::ptr::from_ref(&UNROUTED).cast_mut().cast(), bytes.get(..length)?);
+    // SAFETY: the ring is a map, and the helper only reads the packet.
+    let result =
+        unsafe { bpf_ringbuf_output(ring, packet.as_ptr().cast_mut().cast(), length as u64, 0) };
+    (result == 0).then_some(())
+}
+
+pub struct Translations;
+
+impl NatTable for Translations {
+    #[inline(always)]
+    fn now(&self) -> Tick {
+        ticks() as Tick
+    }
+
+    #[inline(always)]
+    fn record(&self, index: u32) -> Option<&Record> {
+        shared(&RECORDS, index)
+    }
+
+    #[inline(always)]
+    fn extension(&self, index: u32) -> Option<&Extension> {
+        shared(&EXTENSIONS, index)
+    }
+
+    #[inline(always)]
+    fn index(&self, bucket: u32) -> Option<&Bucket> {
+        shared(&INDEX, bucket)
+    }
 }
 
 pub struct FlowTable;

@@ -4,7 +4,7 @@ use lb_common::{
     choose::Packet,
     counters::DropReason,
     flow::{Address, Family, Flow, Ports, Segment, TCP},
-    image::{Directory, Image, Lane, ListenKey},
+    image::{Backend, Directory, Image, Lane, ListenKey},
 };
 
 use crate::frame::{Bytes, ETHERNET, Frame};
@@ -15,6 +15,11 @@ pub fn ether_type(ethernet: Bytes<ETHERNET>) -> u16 {
     ethernet.get::<12, _>()
 }
 
+#[inline(always)]
+pub fn ether_type_of(family: Family) -> u16 {
+    if family == Family::V4 { Ipv4::ETHER_TYPE } else { Ipv6::ETHER_TYPE }
+}
+
 pub trait Ip: Copy {
     const FAMILY: Family;
     /// In wire order.
@@ -22,12 +27,20 @@ pub trait Ip: Copy {
     /// The protocol number of this family inside a tunnel.
     const TUNNELLED: u8;
 
-    fn of(frame: Frame) -> Option<Self>;
+    /// The header at an offset in the frame.
+    fn at(frame: Frame, offset: usize) -> Option<Self>;
+    #[inline(always)]
+    fn of(frame: Frame) -> Option<Self> {
+        Self::at(frame, ETHERNET)
+    }
     /// The quick way to [`Ip::transport`], which knows only headers without options.
     fn plain(frame: Frame) -> Option<Transport<Self>>;
     fn source(self) -> Address;
     fn destination(self) -> Address;
     fn protocol(self) -> u8;
+    fn hop_limit(self) -> u8;
+    /// DSCP and ECN.
+    fn class(self) -> u8;
     /// Of the whole IP packet, as the header has it.
     fn length(self) -> u32;
     /// How much of the frame lies from this header on.
@@ -42,6 +55,11 @@ pub struct Ipv4(Bytes<20>);
 impl Ipv4 {
     /// The fragment offset and "more fragments", in wire order.
     const FRAGMENT: u16 = 0x3fff_u16.to_be();
+
+    #[inline(always)]
+    pub fn forbids_fragments(self) -> bool {
+        self.0.get::<6, u8>() & Backend::IPV4_FLAGS[0] != 0
+    }
 }
 
 impl Ip for Ipv4 {
@@ -50,8 +68,8 @@ impl Ip for Ipv4 {
     const TUNNELLED: u8 = 4;
 
     #[inline(always)]
-    fn of(frame: Frame) -> Option<Self> {
-        Some(Self(frame.head::<{ ETHERNET + 20 }>()?.part::<ETHERNET, 20>()))
+    fn at(frame: Frame, offset: usize) -> Option<Self> {
+        frame.at(offset).map(Self)
     }
 
     #[inline(always)]
@@ -75,6 +93,16 @@ impl Ip for Ipv4 {
     #[inline(always)]
     fn protocol(self) -> u8 {
         self.0.get::<9, _>()
+    }
+
+    #[inline(always)]
+    fn hop_limit(self) -> u8 {
+        self.0.get::<8, _>()
+    }
+
+    #[inline(always)]
+    fn class(self) -> u8 {
+        self.0.get::<1, _>()
     }
 
     #[inline(always)]
@@ -125,8 +153,8 @@ impl Ip for Ipv6 {
     const TUNNELLED: u8 = 41;
 
     #[inline(always)]
-    fn of(frame: Frame) -> Option<Self> {
-        Some(Self(frame.head::<{ ETHERNET + 40 }>()?.part::<ETHERNET, 40>()))
+    fn at(frame: Frame, offset: usize) -> Option<Self> {
+        frame.at(offset).map(Self)
     }
 
     #[inline(always)]
@@ -150,6 +178,16 @@ impl Ip for Ipv6 {
     #[inline(always)]
     fn protocol(self) -> u8 {
         self.0.get::<6, _>()
+    }
+
+    #[inline(always)]
+    fn hop_limit(self) -> u8 {
+        self.0.get::<7, _>()
+    }
+
+    #[inline(always)]
+    fn class(self) -> u8 {
+        (u16::from_be(self.0.get::<0, _>()) >> 4) as u8
     }
 
     #[inline(always)]
@@ -186,7 +224,12 @@ pub struct Transport<I> {
 
 impl<I: Ip> Transport<I> {
     #[inline(always)]
-    pub fn listen_key(&self) -> ListenKey {
+    pub fn header_length(&self) -> u32 {
+        self.offset
+    }
+
+    #[inline(always)]
+    fn listen_key(&self) -> ListenKey {
         ListenKey::port(I::FAMILY, self.ip.protocol(), u16::from_be(self.ports.get::<2, _>()))
     }
 
@@ -194,6 +237,16 @@ impl<I: Ip> Transport<I> {
     #[inline(always)]
     pub fn find_lane<'a>(&self, image: &'a impl Image, directory: &Directory) -> Option<&'a Lane> {
         directory.lane(image, &self.ip.destination(), I::FAMILY, self.listen_key())
+    }
+
+    /// The same, or one with a range that holds it.
+    #[inline(always)]
+    pub fn find_any_lane<'a>(
+        &self,
+        image: &'a impl Image,
+        directory: &Directory,
+    ) -> Option<&'a Lane> {
+        directory.any_lane(image, &self.ip.destination(), I::FAMILY, self.listen_key())
     }
 
     /// The IP packet's length, if the frame holds all of it and it holds the lane's header.

@@ -20,7 +20,9 @@ use crate::{
     forward::forward,
     frame::Frame,
     maps::{self, Flat, FlowTable, Mapped, Paged},
+    nat,
     parse::{Ip, Ipv4, Ipv6, Transport, ether_type},
+    unmatched::unmatched,
     verdict::{Action, PASS, drop},
 };
 
@@ -32,6 +34,16 @@ fn turnout(context: XdpContext) -> u32 {
 #[xdp]
 fn turnout_paged(context: XdpContext) -> u32 {
     receive::<Paged>(Frame::new(&context))
+}
+
+#[xdp]
+fn turnout_nat(context: XdpContext) -> u32 {
+    translate::<Flat>(Frame::new(&context))
+}
+
+#[xdp]
+fn turnout_paged_nat(context: XdpContext) -> u32 {
+    translate::<Paged>(Frame::new(&context))
 }
 
 /// Run by the controller, which has no other way to read the tick count.
@@ -57,6 +69,7 @@ fn balance<I: Ip, M: Mapped>(frame: Frame) -> Action {
         && let Some(directory) = image.directory()
         && let Some(packet) = I::plain(frame)
         && let Some(lane) = packet.find_lane(&image, directory)
+        && lane.translates == 0
     {
         return serve(frame, &image, directory, lane, packet);
     }
@@ -81,28 +94,27 @@ fn serve<I: Ip>(
     forward::<I>(frame, lane, backend, length, hash)
 }
 
-/// IPv4 options, port ranges, and all that no service takes. Its own copy of `serve` spares
-/// the common one from merging with it.
+/// IPv4 options and port ranges. Its own copy of `serve` spares the common one from merging
+/// with it.
 #[inline(always)]
 fn balance_uncommon<I: Ip, M: Mapped>(frame: Frame) -> Action {
     cold_path();
-    let (Some(image), Some(ip)) = (M::open(), I::of(frame)) else { return PASS };
-    let Some(directory) = image.directory() else { return PASS };
-    let Some(address) = directory.address(&image, &ip.destination(), I::FAMILY) else {
-        return PASS;
-    };
-    // The kernel would route a packet for an address that it does not hold back to the router.
-    let refuse = |reason| match address.host_holds {
-        0 => drop(frame, CounterId::HOST, reason),
-        _ => PASS,
-    };
-    let packet = match ip.transport() {
-        Ok(packet) => packet,
-        Err(reason) => return refuse(reason),
-    };
-    let lane = packet.find_lane(&image, directory);
-    match lane.or_else(|| address.lane(&image, packet.listen_key())) {
-        Some(lane) => serve(frame, &image, directory, lane, packet),
-        None => refuse(DropReason::NoService),
+    if let Some(image) = M::open()
+        && let Some(directory) = image.directory()
+        && let Some(Ok(packet)) = I::of(frame).map(I::transport)
+        && let Some(lane) = packet.find_any_lane(&image, directory)
+        && lane.translates == 0
+    {
+        return serve(frame, &image, directory, lane, packet);
+    }
+    maps::jump_to_nat(frame);
+    unmatched::<M>(frame)
+}
+
+#[inline(always)]
+fn translate<M: Mapped>(frame: Frame) -> Action {
+    match nat::translate::<M>(frame) {
+        PASS => unmatched::<M>(frame),
+        action => action,
     }
 }

@@ -19,6 +19,14 @@ pub type Action = u32;
 pub const PASS: Action = XDP_PASS;
 /// Out of the interface that it came in by.
 pub const SEND_BACK: Action = XDP_TX;
+/// Taken over by the controller.
+pub const CONSUMED: Action = XDP_DROP;
+
+/// For a dropped packet that may have been turned into an answer.
+#[inline(always)]
+pub fn answered(answer: Option<()>, dropped: Action) -> Action {
+    answer.map_or(dropped, |()| SEND_BACK)
+}
 
 /// `counters` are the host's or a service's, as the reason has it.
 #[inline(always)]

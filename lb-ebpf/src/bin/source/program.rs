@@ -72,7 +72,7 @@ fn write_packet(frame: Frame) -> Option<()> {
         add(out.part::<26, 4>(), client);
         add(out.part::<30, 4>(), service);
         add(out.part::<34, 4>(), u32::from(port) << 16);
-        out.set::<24, _>(out.part::<14, 20>().words().fold(Sum::default(), Sum::with).checksum());
+        out.set::<24, _>(Sum::default().with_all(&out.get::<14, [u32; 5]>()).checksum());
     }
     Some(())
 }

@@ -24,6 +24,12 @@ pub struct Config {
     pub services: Vec<Arc<ServiceConfig>>,
 }
 
+impl Config {
+    pub fn has_nat(&self) -> bool {
+        self.services.iter().any(|service| service.forward.is_nat())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServiceConfig {
     pub name: String,

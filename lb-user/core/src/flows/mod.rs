@@ -1,53 +1,82 @@
-//! The controller's work on the flow table, which it does while packets use it.
+//! The controller's work on the tables of flows, which it does while packets use them. Slots
+//! that move record in one, and NAT keeps its own.
 
 mod list;
+mod nat;
 mod sweep;
+mod tracked;
 
-use std::ops::Range;
-
-use lb_common::{
-    image::Header,
-    tracking::{Age, Bucket, CELLS, Cell, Details, Place},
-};
+use lb_common::{flow::Family, nat::WAYS, tracking::CELLS};
 pub use list::{FlowFilter, FlowList, TrackedFlow};
+pub use nat::Translations;
 pub(crate) use sweep::LaneCensus;
 pub use sweep::{Census, Sweep};
+pub use tracked::FlowTable;
 
-use crate::time::Moment;
-
-/// A power of two, so that a larger table splits each bucket and so has room for all it held.
-pub fn buckets_for(max_flows: u32) -> u32 {
-    max_flows.div_ceil(CELLS as u32).next_power_of_two()
-}
+use crate::config::Config;
 
 #[derive(Clone, Copy)]
-pub struct FlowTable<'a> {
-    pub buckets: &'a [Bucket],
-    pub details: &'a [Details],
+pub struct Tables<'a> {
+    pub tracked: FlowTable<'a>,
+    pub nat: Translations<'a>,
 }
 
-impl<'a> FlowTable<'a> {
-    /// The cells that hold a finished entry.
-    fn entries(self, buckets: Range<usize>) -> impl Iterator<Item = Cell<'a>> {
-        (self.buckets[buckets.clone()].iter().zip(&self.details[buckets]))
-            .filter(|(bucket, _)| bucket.iter().fold(0, |any, word| any | word.load()) != 0)
-            .flat_map(|(bucket, details)| (0..CELLS).map(|index| Cell::new(bucket, details, index)))
-            .filter(|cell| cell.entry.is_present() && !cell.entry.is_busy())
+impl Tables<'_> {
+    /// How many cache lines a sweep goes through.
+    pub fn lines(&self) -> usize {
+        self.tracked.buckets.len() + self.nat.records.len()
+    }
+}
+
+/// How large the tables are. Sizes are powers of two, so that a larger table splits each bucket
+/// or set, and so has room for all that it held. A table that no service needs is the least.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sizes {
+    pub buckets: u32,
+    pub nat: NatSizes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct NatSizes {
+    pub records: u32,
+    pub extensions: u32,
+}
+
+impl Sizes {
+    pub fn of(config: &Config) -> Self {
+        let entries = config.max_flows.next_power_of_two();
+        let translated = || config.services.iter().filter(|service| service.forward.is_nat());
+        let has_ipv6 = translated().any(|service| {
+            let listens = service.listens.iter().map(|listen| listen.address);
+            let mut addresses =
+                listens.chain(service.backends.iter().map(|backend| backend.address));
+            addresses.any(|address| Family::of(address) == Family::V6)
+        });
+        let only_nat = config.has_nat() && translated().count() == config.services.len();
+        let records = if config.has_nat() { entries } else { WAYS };
+        Self {
+            buckets: if only_nat { 1 } else { entries / CELLS as u32 },
+            nat: NatSizes { records, extensions: if has_ipv6 { records } else { 1 } },
+        }
     }
 
-    /// Copies the live entries of this frozen table into an empty one, which `header`
-    /// describes. Returns how many did not fit, which is none unless that is smaller.
-    pub fn copy_to(self, to: FlowTable, header: &Header, now: Moment) -> usize {
-        let live = self.entries(0..self.buckets.len()).filter(|c| !c.age().is_expired(now.tick()));
-        let copy = |cell: &Cell| {
-            let key = cell.key();
-            let place = Place::of(&key.flow(), key.lane, header);
-            let index = place.bucket as usize;
-            // Renewals from now until the switch stay behind, so count each entry as renewed.
-            let age = Age { seen: now.tick(), ..cell.age() };
-            let vacant = place.empty_cell(&to.buckets[index], &to.details[index]);
-            vacant.is_some_and(|vacant| vacant.record(cell.entry, &key, age))
-        };
-        live.filter(|cell| !copy(cell)).count()
+    /// Flows that the tables in use hold between them.
+    pub fn capacity(config: &Config) -> usize {
+        let Self { buckets, nat } = Self::of(config);
+        let tracks = !config.has_nat() || config.services.iter().any(|s| !s.forward.is_nat());
+        usize::from(tracks) * buckets as usize * CELLS
+            + usize::from(config.has_nat()) * nat.records as usize
+    }
+}
+
+impl NatSizes {
+    /// Two cells for each record.
+    pub fn index_buckets(self) -> u32 {
+        2 * self.records / CELLS as u32
+    }
+
+    /// Whether a table of these sizes serves. Removed IPv6 backends may still need extensions.
+    pub fn suits(self, wanted: Self) -> bool {
+        self.records == wanted.records && self.extensions >= wanted.extensions
     }
 }

@@ -1,15 +1,12 @@
-//! A pass over the flow table that erases what is no longer needed, and counts the rest.
+//! A pass over the tables of flows that erases what is no longer needed, and counts the rest.
 
 use std::{ops::Range, sync::Arc};
 
-use lb_common::tracking::{Cell, Tick};
+use lb_common::{flow::Flow, image::Number, nat::NatTable, tracking::Tick};
 use rustc_hash::FxHashMap;
 
-use super::FlowTable;
-use crate::{
-    state::{Balancer, LaneState, Recording, Service},
-    time::Moment,
-};
+use super::{FlowTable, Tables, Translations};
+use crate::state::{Balancer, LaneState, Recording, Service};
 
 /// Runs in pieces, so that other work can go between them. It must not begin until every
 /// packet that saw an earlier state has finished, since those may still record on slots that
@@ -90,54 +87,88 @@ impl Sweep {
         Self { census: Census { services, entries: 0 }, lanes, next_lane: balancer.next_lane }
     }
 
-    /// Sweeps some buckets. `in_force` must stay in force until this returns.
-    pub fn run(
-        &mut self,
-        in_force: &Balancer,
-        table: FlowTable,
-        buckets: Range<usize>,
-        now: Moment,
-    ) {
+    /// Sweeps some of [`Tables::lines`]. `in_force` must stay in force until this returns.
+    ///
+    /// Returns the NAT connections that it ended, whose clients do not know yet.
+    pub fn run(&mut self, in_force: &Balancer, tables: Tables, lines: Range<usize>) -> Vec<Flow> {
         for (index, census) in self.census.services.iter_mut().enumerate() {
             let current = in_force.services.get(index);
             census.stale |= current.is_none_or(|current| !Arc::ptr_eq(current, &census.service));
         }
+        let buckets = tables.tracked.buckets.len();
+        self.sweep_tracked(
+            tables.tracked,
+            lines.start.min(buckets)..lines.end.min(buckets),
+            tables.nat.now(),
+        );
+        self.sweep_nat(
+            &tables.nat,
+            lines.start.saturating_sub(buckets)..lines.end.saturating_sub(buckets),
+        )
+    }
+
+    fn sweep_tracked(&mut self, table: FlowTable, buckets: Range<usize>, now: Tick) {
         table.entries(buckets).for_each(|cell| {
+            let (lane, slot) = cell.lane_and_slot();
+            let backend = (cell.entry.number(), cell.entry.generation());
             // A packet that changes the entry meanwhile makes the erasure fail. It is then kept.
-            let key = cell.lane_and_slot();
-            if self.is_needed(&cell, key, now.tick()) || !cell.erase() {
-                self.count(&cell, key);
+            if (!cell.age().is_expired(now) && self.is_needed(lane, backend, Some(slot)))
+                || !cell.erase()
+            {
+                self.count(lane, backend.0, Some(slot));
             }
         });
     }
 
-    fn is_needed(&self, cell: &Cell, (lane, slot): (u32, u32), now: Tick) -> bool {
-        if cell.age().is_expired(now) {
-            return false;
+    fn sweep_nat(&mut self, table: &Translations, records: Range<usize>) -> Vec<Flow> {
+        let mut severed = Vec::new();
+        for found in table.flows(records) {
+            let (state, lane) = (found.state, found.record.lane.load());
+            let is_expired = table.is_expired(&found);
+            if is_expired && table.is_worth_remembering(&found) {
+                continue;
+            }
+            let is_needed =
+                !is_expired && self.is_needed(lane, (state.number(), state.generation()), None);
+            let connection =
+                (!is_needed && state.is_open() && !state.is_udp()).then(|| found.outside(table));
+            if is_needed || !table.erase(&found) {
+                self.count(lane, state.number(), None);
+            } else {
+                severed.extend(connection.flatten());
+            }
         }
+        severed
+    }
+
+    fn is_needed(&self, lane: u32, (number, generation): (Number, u8), slot: Option<u32>) -> bool {
         let Some(&(service, nth)) = self.lanes.get(&lane) else { return lane >= self.next_lane };
         let census = &self.census.services[service];
-        let (lane, number) = (&census.lanes[nth], cell.entry.number());
-        let is_cut = lane.generations.get(number.index()) != Some(&Some(cell.entry.generation()));
+        let lane = &census.lanes[nth];
+        let is_cut = lane.generations.get(number.index()) != Some(&Some(generation));
         // Without its entry, a held slot's flow goes to `current`.
-        let is_redundant = lane.slots.get(slot as usize).is_some_and(|s| *s != SlotCensus::Other)
-            && census.service.state.table[slot as usize] == number;
+        let is_redundant = slot.is_some_and(|slot| {
+            lane.slots.get(slot as usize).is_some_and(|slot| *slot != SlotCensus::Other)
+                && census.service.state.table[slot as usize] == number
+        });
         census.stale || !(is_cut || is_redundant)
     }
 
-    fn count(&mut self, cell: &Cell, (lane, slot): (u32, u32)) {
+    fn count(&mut self, lane: u32, number: Number, slot: Option<u32>) {
         self.census.entries += 1;
         let Some(&(service, nth)) = self.lanes.get(&lane) else { return };
         let lane = &mut self.census.services[service].lanes[nth];
-        if let Some(flows) = lane.flows.get_mut(cell.entry.number().index()) {
+        if let Some(flows) = lane.flows.get_mut(number.index()) {
             *flows += 1;
         }
-        if let Some(slot @ SlotCensus::Held) = lane.slots.get_mut(slot as usize) {
+        if let Some(slot @ SlotCensus::Held) =
+            slot.and_then(|slot| lane.slots.get_mut(slot as usize))
+        {
             *slot = SlotCensus::HeldAndOccupied;
         }
     }
 
-    /// Call after every bucket has been swept.
+    /// Call after every line has been swept.
     pub fn finish(self) -> Census {
         self.census
     }

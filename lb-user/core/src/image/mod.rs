@@ -1,17 +1,20 @@
 //! Writes a [`Balancer`] into the image that packets read, and reads it back for adoption.
 
 mod adopt;
+mod backend;
 mod listens;
 mod service;
 mod space;
+mod way_back;
 
-use std::{ops::Range, sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc};
 
 pub use adopt::{AdoptError, adopt, header};
 use bytemuck::Pod;
 use lb_common::{
     hash::FlowHash,
-    image::{Directory, Header, LAYOUT_VERSION, Lane, MAGIC, MAX_FLAT_SIZE},
+    image::{Directory, Header, LAYOUT_VERSION, Lane, MAGIC, MAX_FLAT_SIZE, NatDirectory},
+    nat::WAYS,
 };
 pub(crate) use listens::ListenIndex;
 use rustc_hash::FxHashMap;
@@ -21,9 +24,11 @@ use space::Space;
 
 use crate::{
     config::Seed,
-    state::{Balancer, Service},
+    flows::Sizes,
+    state::{Balancer, Recording, Service},
     table::slot_hash,
     time::Hz,
+    way_back::WayBack,
 };
 
 /// Bytes of the image, by offset.
@@ -48,6 +53,7 @@ pub struct Writer {
     hz: Hz,
     /// By the service's address in memory, which the entry keeps alive.
     services: FxHashMap<usize, Placed>,
+    way_back: Option<(Arc<WayBack>, Block, NatDirectory)>,
     directory: Option<Block>,
 }
 
@@ -75,28 +81,28 @@ pub struct Retired(Vec<Block>);
 pub fn size_for(balancer: &Balancer) -> u64 {
     const MIB: u64 = 1 << 20;
     let services: u64 = balancer.services.iter().map(|service| service::estimate(service)).sum();
-    let used = services + balancer.blueprint.index.size();
+    let used = services + balancer.blueprint.index.size() + way_back::size(&balancer.way_back);
     let size = (used + used / 2 + (16 * used).min(32 * MIB)).next_multiple_of(MIB);
     if size <= MAX_FLAT_SIZE { size.next_power_of_two() } else { size }
 }
 
 impl Writer {
     /// Starts an image in zeroed `bytes`.
-    pub fn format(bytes: &mut [u8], flow_hash: FlowHash, buckets: u32, hz: Hz) -> Self {
-        /// How long an entry that is closed or half-open must be silent before it gives way.
-        const GIVE_WAY: Duration = Duration::from_secs(10);
+    pub fn format(bytes: &mut [u8], flow_hash: FlowHash, sizes: Sizes, hz: Hz) -> Self {
         let header = Header {
             magic: MAGIC,
             version: LAYOUT_VERSION,
             root: 0,
             frozen: 0,
-            bucket_mask: buckets - 1,
-            give_way_ticks: hz.ticks(GIVE_WAY) as u32,
+            bucket_mask: sizes.buckets - 1,
+            set_mask: sizes.nat.records / WAYS - 1,
+            index_mask: sizes.nat.index_buckets() - 1,
+            hz: hz.0,
             flow_hash,
         };
         put(bytes, 0, &[header]);
         let space = Space::new(size_of::<Header>() as u64..bytes.len() as u64);
-        Self { space, hz, services: FxHashMap::default(), directory: None }
+        Self { space, hz, services: FxHashMap::default(), way_back: None, directory: None }
     }
 
     /// Writes the services that changed since the last call, and a new directory. The caller
@@ -109,14 +115,24 @@ impl Writer {
                 None => ServiceBlock::new(service, self.hz).write(bytes, &mut space),
             })
             .collect::<Result<Vec<_>, _>>()?;
-        let directory = write_directory(bytes, &mut space, balancer, &placed)?;
+        let (way_back, nat) = match &self.way_back {
+            Some((placed, block, nat)) if Arc::ptr_eq(placed, &balancer.way_back) => {
+                (block.clone(), *nat)
+            }
+            _ => way_back::write(bytes, &mut space, &balancer.way_back)?,
+        };
+        let directory = write_directory(bytes, &mut space, balancer, &placed, nat)?;
 
         self.space = space;
         let keys = balancer.services.iter().map(|service| Arc::as_ptr(service).addr());
         let mut old = std::mem::replace(&mut self.services, keys.zip(placed).collect());
         old.retain(|key, _| !self.services.contains_key(key));
         let root = directory.start;
-        let retired = old.into_values().map(|placed| placed.block);
+        let old_way_back =
+            self.way_back.replace((balancer.way_back.clone(), way_back.clone(), nat));
+        let old_way_back =
+            old_way_back.map(|(_, block, _)| block).filter(|block| *block != way_back);
+        let retired = old.into_values().map(|placed| placed.block).chain(old_way_back);
         Ok(Staged {
             root,
             retired: Retired(retired.chain(self.directory.replace(directory)).collect()),
@@ -136,6 +152,7 @@ fn write_directory(
     space: &mut Space,
     balancer: &Balancer,
     services: &[Placed],
+    nat: NatDirectory,
 ) -> Result<Block, Full> {
     let seed = balancer.config().seed;
     let manifest = json(&Manifest {
@@ -151,7 +168,10 @@ fn write_directory(
         let mut lanes = balancer.services[service].state.lanes.iter().zip(&services[service].lanes);
         *lanes.find(|(state, _)| state.protocol == protocol).expect("a listen has its lane").1
     };
+    let lanes = balancer.services.iter().flat_map(|service| &service.state.lanes);
+    let is_shared = lanes.filter(|lane| lane.recording == Recording::Nat).count() > 1;
     let directory = Directory {
+        nat: NatDirectory { is_shared: is_shared.into(), ..nat },
         slot_hash: slot_hash(seed),
         manifest: block.start + head + index.size(),
         manifest_length: manifest.len() as u64,

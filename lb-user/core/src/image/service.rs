@@ -1,23 +1,24 @@
 //! A service's block. For each lane: its backends, last first, then its slots, then its
-//! unsettled slots' clocks. The manifest follows. Only the first two are for packets.
+//! unsettled slots' clocks. The manifest follows, and then NAT's source addresses.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{sync::Arc, time::Duration};
 
 use bytemuck::Zeroable;
-use ipnet::IpNet;
 use lb_common::{
-    checksum::Sum,
     counters::CounterId,
-    image::{Backend, Lane, Number, Route, Slot},
+    image::{Backend, Lane, Number, Slot},
 };
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
 
-use super::{CACHE_LINE, Full, Placed, json, put, slice_mut, space::Space};
+use super::{
+    CACHE_LINE, Full, Placed,
+    backend::{Sources, record},
+    json, put, slice_mut,
+    space::Space,
+};
 use crate::{
-    config::{Forward, Protocol},
-    network::NextHop,
-    state::{LaneState, Member, Recording, Service, Unsettled},
+    config::Protocol,
+    state::{LaneState, Recording, Service, Unsettled},
     time::Hz,
 };
 
@@ -100,7 +101,11 @@ impl<'a> ServiceBlock<'a> {
         let table_size = state.table.len() as u32;
         let manifest =
             json(&ServiceManifest { state, table_size, tables_length, lanes: layouts.clone() });
-        let block = space.take(tables_length + manifest.len() as u64)?;
+        let sources = Sources::of(self.service);
+        let sources_start =
+            (tables_length + manifest.len() as u64).next_multiple_of(CACHE_LINE as u64);
+        let block = space.take(sources_start + size_of_val(&*sources.all) as u64)?;
+        put(bytes, block.start + sources_start, &sources.all);
         let manifest_start = block.start + tables_length;
         put(bytes, manifest_start, &manifest);
 
@@ -108,11 +113,18 @@ impl<'a> ServiceBlock<'a> {
         for (lane_state, layout) in state.lanes.iter().zip(layouts) {
             let lane = self.lane(lane_state, layout.slots(block.start, table_size));
             for (member, number) in state.members.iter().zip(0..) {
-                let record = member.as_ref().map(|m| self.backend(m, lane_state.protocol));
+                let backend = member.as_ref().map(|m| {
+                    record(
+                        self.service,
+                        m,
+                        lane_state.protocol,
+                        sources.list(m, block.start + sources_start),
+                    )
+                });
                 put(
                     bytes,
                     lane.backend_offset(Number(number)),
-                    &[record.unwrap_or(Backend::zeroed())],
+                    &[backend.unwrap_or(Backend::zeroed())],
                 );
             }
             write_slots(bytes, &lane, &state.table, &lane_state.unsettled);
@@ -124,7 +136,11 @@ impl<'a> ServiceBlock<'a> {
     }
 
     fn lane(&self, state: &LaneState, slots: Lane) -> Lane {
-        let idle = self.hz.ticks(self.service.config.idle_timeout.of(state.protocol)) as u32;
+        /// How long NAT waits for the reply to a datagram that stands alone.
+        const LONE_LIFE: Duration = Duration::from_secs(10);
+        let idle = self.service.config.idle_timeout.of(state.protocol);
+        let lone = idle.is_zero();
+        let idle = self.hz.ticks(if lone { LONE_LIFE } else { idle }) as u32;
         // An epoch is between a 32nd and an 8th of the timeout. An entry may miss the packets
         // of one epoch, so it lives that much longer.
         let epoch_shift = (idle / 8).max(1).ilog2() & !1;
@@ -137,63 +153,10 @@ impl<'a> ServiceBlock<'a> {
             epoch_shift: epoch_shift as u8,
             header_length: if state.protocol == Protocol::Tcp { 20 } else { 8 },
             protocol: state.protocol.number(),
+            translates: (state.recording == Recording::Nat).into(),
+            lone: lone.into(),
             ..slots
         }
-    }
-
-    fn backend(&self, member: &Member, protocol: Protocol) -> Backend {
-        let unreachable = Backend {
-            route: Route::NO_NEXT_HOP,
-            counter: member.counter(),
-            generation: member.generation(protocol),
-            takes_new: member.takes_new.into(),
-            ..Backend::zeroed()
-        };
-        let Ok(NextHop { to, from, egress, mtu, source }) = member.next_hop else {
-            return unreachable;
-        };
-        let macs: [u32; 3] = bytemuck::must_cast([to, from]);
-        let direct = Backend {
-            route: Route::L2,
-            macs_head: bytemuck::must_cast([macs[0], macs[1]]),
-            macs_tail: macs[2],
-            egress: egress.unwrap_or(0),
-            mtu,
-            ..unreachable
-        };
-        let setup = self.service.setup_of(member);
-        if setup.forward == Forward::L2 {
-            return direct;
-        }
-        let mut sources = setup.sources_for(member.address).copied();
-        let choice = xxh3_64(member.name.as_bytes()).checked_rem(sources.clone().count() as u64);
-        let source = choice.and_then(|nth| sources.nth(nth as usize)).or(source.map(IpNet::from));
-        source.and_then(|source| tunnel(source, member.address, direct)).unwrap_or(unreachable)
-    }
-}
-
-fn tunnel(source: IpNet, backend: IpAddr, direct: Backend) -> Option<Backend> {
-    let host_bits = u32::from(source.max_prefix_len() - source.prefix_len());
-    let spread = (((1_u32 << host_bits.min(16)) - 1) as u16).to_be();
-    match (source.network(), backend) {
-        (IpAddr::V4(from), IpAddr::V4(to)) => {
-            let addresses = [from.octets(), to.octets()];
-            let fixed = [Backend::IPV4_START, Backend::IPV4_FLAGS, [Backend::HOP_LIMIT, 0]];
-            let sum = fixed.map(u16::from_le_bytes).into_iter().fold(Sum::default(), Sum::with);
-            let sum = addresses.map(u32::from_le_bytes).into_iter().fold(sum, Sum::with);
-            Some(Backend {
-                route: Route::IN_IPV4,
-                addresses: [bytemuck::must_cast(addresses), 0, 0, 0],
-                header_sum: sum.partial(),
-                spread,
-                ..direct
-            })
-        }
-        (IpAddr::V6(from), IpAddr::V6(to)) => {
-            let addresses = bytemuck::must_cast([from.octets(), to.octets()]);
-            Some(Backend { route: Route::IN_IPV6, addresses, spread, ..direct })
-        }
-        _ => None,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
     sync::Arc,
 };
 
@@ -35,7 +35,9 @@ pub struct UnknownName {
 
 impl Member {
     pub fn answers_to(&self, name: &str) -> bool {
-        *self.name == *name || name.parse::<IpAddr>() == Ok(self.address)
+        *self.name == *name
+            || name.parse::<IpAddr>() == Ok(self.address)
+            || self.port.is_some_and(|port| name.parse() == Ok(SocketAddr::new(self.address, port)))
     }
 }
 

@@ -29,6 +29,8 @@ pub(crate) enum Recording {
     Never,
     OnChange,
     Always,
+    /// NAT's own table has every flow, so no slot is ever unsettled.
+    Nat,
 }
 
 /// A slot whose flows are looked up. It is moving while `previous` differs from the table.
@@ -87,7 +89,7 @@ impl LaneState {
     /// Applies a change, and returns when the next slot's clock runs out.
     pub(super) fn advance(&mut self, change: &Change<impl Facts>) -> Moment {
         let Change { old, new, cut, ends_moves, facts, now, .. } = *change;
-        if self.recording == Recording::Never {
+        if matches!(self.recording, Recording::Never | Recording::Nat) {
             return Moment::NEVER;
         }
         let idle = now.hz.ticks(change.idle_timeout);

@@ -1,6 +1,7 @@
 //! One backend of one service, from when it joins until its last flow has gone.
 
 use std::{
+    borrow::Cow,
     net::IpAddr,
     sync::Arc,
     time::{Duration, SystemTime},
@@ -26,14 +27,25 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// The `source` entries that can head a tunnel to `backend`.
+    pub(super) fn checks_for(&self, port: Option<u16>) -> Cow<'_, [Check]> {
+        match port {
+            None => Cow::Borrowed(&self.checks),
+            _ => self.checks.iter().map(|check| check.for_port(port).into_owned()).collect(),
+        }
+    }
+
+    /// The `source` entries of `backend`'s family.
     pub(crate) fn sources_for(&self, backend: IpAddr) -> impl Iterator<Item = &IpNet> + Clone {
         self.sources.iter().filter(move |source| source.addr().is_ipv4() == backend.is_ipv4())
     }
 
     pub(super) fn can_send(&self, backend: IpAddr, hop: NextHop) -> Result<NextHop, NoPath> {
         let has_source = hop.source.is_some() || self.sources_for(backend).next().is_some();
-        if has_source || self.forward == Forward::L2 { Ok(hop) } else { Err(NoPath::NoSource) }
+        if has_source || matches!(self.forward, Forward::L2 | Forward::Dnat) {
+            Ok(hop)
+        } else {
+            Err(NoPath::NoSource)
+        }
     }
 }
 
@@ -41,6 +53,7 @@ impl Setup {
 pub struct Member {
     pub name: Arc<str>,
     pub address: IpAddr,
+    pub port: Option<u16>,
     pub weight: u16,
     counter: u32,
     /// What its checks say. `None` before their first results.
@@ -98,6 +111,7 @@ impl Member {
         Self {
             name: backend.name.as_str().into(),
             address: backend.address,
+            port: backend.port,
             weight: backend.weight,
             counter,
             checked: None,

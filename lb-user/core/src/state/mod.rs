@@ -22,11 +22,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub use service::{Service, ServiceState};
 
 use crate::{
-    config::Config,
+    config::{Config, Protocol},
     facts::Facts,
     flows::Census,
     health::{Health, Probe},
     time::Now,
+    way_back::WayBack,
 };
 
 #[derive(Clone)]
@@ -36,6 +37,7 @@ pub struct Balancer {
     pub(crate) services: Vec<Arc<Service>>,
     pub(crate) next_lane: u32,
     pub(crate) own_addresses: Arc<BTreeSet<IpAddr>>,
+    pub(crate) way_back: Arc<WayBack>,
 }
 
 /// Which services a step looks at, beside those with a deadline that has passed.
@@ -68,7 +70,13 @@ impl Balancer {
     #[must_use]
     pub fn step(&self, facts: &impl Facts, now: Now, scope: Scope) -> Self {
         let mut next = self.clone();
-        next.own_addresses = facts.own_addresses().clone();
+        if matches!(scope, Scope::All | Scope::Configuration) {
+            next.own_addresses = facts.network().own_addresses.clone();
+            let way_back = WayBack::new(self.config(), facts.network());
+            if way_back != *self.way_back {
+                next.way_back = Arc::new(way_back);
+            }
+        }
         let ends_moves = !matches!(scope, Scope::Configuration);
         for service in &mut next.services {
             let concerned = match scope {
@@ -106,6 +114,7 @@ impl Balancer {
     pub fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.blueprint, &other.blueprint)
             && self.own_addresses == other.own_addresses
+            && Arc::ptr_eq(&self.way_back, &other.way_back)
             && self.services.iter().zip(&other.services).all(|(a, b)| Arc::ptr_eq(a, b))
     }
 
@@ -114,11 +123,27 @@ impl Balancer {
         self.services.iter().any(|service| service.is_tracking())
     }
 
+    /// Whether a backend has lost its TCP connections.
+    pub fn has_cut_since(&self, before: &Self) -> bool {
+        self.services.iter().any(|service| {
+            let old = before.service(&service.state.name).filter(|old| !Arc::ptr_eq(old, service));
+            old.into_iter().flat_map(|old| old.members()).any(|(number, old)| {
+                let is_cut = |member: &Member| member.is_cut(Protocol::Tcp);
+                !is_cut(old) && service.state.member(number).is_some_and(is_cut)
+            })
+        })
+    }
+
+    /// The ids of all lanes. An entry of any other is of no use.
+    pub fn lane_ids(&self) -> FxHashSet<u32> {
+        self.services.iter().flat_map(|service| &service.state.lanes).map(|lane| lane.id).collect()
+    }
+
     /// Adds the probes that the backends need, each with the health that it starts from.
     pub fn add_probes(&self, probes: &mut FxHashMap<Probe, Option<Health>>) {
         for service in &self.services {
             for (_, member) in service.members() {
-                for check in service.setup_of(member).checks.iter() {
+                for check in service.setup_of(member).checks_for(member.port).iter() {
                     let probe = Probe { address: member.address, check: check.clone() };
                     let start = probes.entry(probe).or_default();
                     // A backend that is up has passed every check; one that is down may have

@@ -16,7 +16,7 @@ use crate::{
     config::{At, BackendConfig, Check, Config, Forward, ServiceConfig},
     facts::Facts,
     health::Health,
-    network::{NextHop, NoPath},
+    network::{Network, NextHop, NoPath},
     time::{Moment, Now},
 };
 
@@ -87,7 +87,8 @@ impl ServicePlan {
         let changes = service_changes(&old.config, &new.config);
         let (before, after) = (&old.state.table, &new.state.table);
         let moved = before.iter().zip(after.iter()).filter(|(a, b)| a != b).count();
-        let moved_slots = if needs_force { after.len() } else { moved };
+        let moved_slots =
+            if needs_force || before.len() != after.len() { after.len() } else { moved };
         (needs_force || !changes.is_empty()).then(|| Self {
             name: new.config.name.clone(),
             changes,
@@ -128,13 +129,15 @@ fn service_changes(old: &ServiceConfig, new: &ServiceConfig) -> Vec<String> {
     }
     let mut gone: BTreeMap<&str, &BackendConfig> =
         old.backends.iter().map(|backend| (backend.name.as_str(), &backend.value)).collect();
-    for BackendConfig { name, address, weight, .. } in new.backends.iter().map(|b| &b.value) {
+    for backend in &new.backends {
+        let BackendConfig { name, weight, .. } = &backend.value;
         let Some(before) = gone.remove(name.as_str()) else {
             changes.push(format!("backend {name} added"));
             continue;
         };
-        if before.address != *address {
-            changes.push(format!("backend {name}: address {} to {address}", before.address));
+        if before.endpoint() != backend.endpoint() {
+            let (from, to) = (before.endpoint(), backend.endpoint());
+            changes.push(format!("backend {name}: address {from} to {to}"));
         }
         if before.weight != *weight {
             changes.push(format!("backend {name}: weight {} to {weight}", before.weight));
@@ -170,8 +173,8 @@ impl<F: Facts> Facts for Hopeful<'_, F> {
         }
     }
 
-    fn own_addresses(&self) -> &Arc<BTreeSet<IpAddr>> {
-        self.0.own_addresses()
+    fn network(&self) -> &Network {
+        self.0.network()
     }
 
     fn failed_record(&self, cell: u32) -> Moment {

@@ -99,12 +99,17 @@ pub(super) fn predecessors(
     found
 }
 
-/// The key, if any, whose change gives flows other slots.
+/// The key, if any, whose change takes flows from their backends.
 pub(super) fn breaking_key(
     old: &ServiceState,
     config: &ServiceConfig,
     reseeded: bool,
 ) -> Option<&'static str> {
+    match (old.setup.forward.is_nat(), config.forward.is_nat()) {
+        (true, true) => return None,
+        (false, false) => {}
+        _ => return Some("`forward` to or from NAT"),
+    }
     let resized = old.table.len() != config.table_size as usize;
     resized.then_some("`table_size`").or(reseeded.then_some("the hash seed"))
 }
@@ -152,6 +157,7 @@ impl<'a> Reload<'a> {
             services,
             next_lane: self.next_lane,
             own_addresses: Arc::default(),
+            way_back: Arc::default(),
         })
     }
 
@@ -194,7 +200,7 @@ impl<'a> Reload<'a> {
     }
 
     /// The members, and the number for each position in the file. A member is a server, and so
-    /// goes by its address: a name that moves to another address leaves the old one draining.
+    /// goes by its address and port: a name that moves to another address leaves the old one draining.
     fn members(
         &mut self,
         config: &ServiceConfig,
@@ -202,7 +208,8 @@ impl<'a> Reload<'a> {
     ) -> Result<(Vec<Option<Member>>, Vec<Number>), ReloadError> {
         let mut members = old.map_or(vec![None], |old| old.members.clone());
         let old_members = || old.into_iter().flat_map(ServiceState::members);
-        let mut unlisted: FxHashMap<_, _> = old_members().map(|(n, m)| (m.address, n)).collect();
+        let mut unlisted: FxHashMap<_, _> =
+            old_members().map(|(n, m)| ((m.address, m.port), n)).collect();
         let drained: FxHashMap<_, _> = (old_members().filter(|(_, m)| !m.is_removed()))
             .filter_map(|(_, member)| Some((&*member.name, member.leaving?)))
             .collect();
@@ -212,8 +219,9 @@ impl<'a> Reload<'a> {
 
         let mut numbers = vec![Number::NONE];
         for backend in &config.backends {
-            let number = (unlisted.remove(&backend.address).or_else(|| free.next()))
-                .ok_or_else(|| ReloadError::TooManyDraining { service: config.name.clone() })?;
+            let number =
+                (unlisted.remove(&(backend.address, backend.port)).or_else(|| free.next()))
+                    .ok_or_else(|| ReloadError::TooManyDraining { service: config.name.clone() })?;
             if members.len() <= number.index() {
                 members.push(None);
             }
@@ -241,6 +249,7 @@ impl<'a> Reload<'a> {
             |protocol: &Protocol| config.listens.iter().any(|l| l.protocol == *protocol);
         let lane = |protocol| {
             let recording = match config.track {
+                _ if config.forward.is_nat() => Recording::Nat,
                 _ if config.idle_timeout.of(protocol).is_zero() => Recording::Never,
                 Track::OnChange => Recording::OnChange,
                 Track::Always => Recording::Always,

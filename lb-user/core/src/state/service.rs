@@ -73,8 +73,10 @@ impl Service {
     }
 
     pub(super) fn is_tracking(&self) -> bool {
-        let tracks =
-            |lane: &LaneState| lane.recording == Recording::Always || !lane.unsettled.is_empty();
+        let tracks = |lane: &LaneState| {
+            matches!(lane.recording, Recording::Always | Recording::Nat)
+                || !lane.unsettled.is_empty()
+        };
         let awaited = |m: &Member| m.is_removed() || (m.leaving.is_some() && !m.empty);
         self.state.lanes.iter().any(tracks) || self.members().any(|(_, member)| awaited(member))
     }
@@ -103,7 +105,9 @@ impl Service {
     fn observe(&mut self, interfaces: &[At<String>], facts: &impl Facts) {
         for member in self.state.members.iter_mut().flatten() {
             let setup = member.removed.as_ref().unwrap_or(&self.state.setup);
-            member.checked = facts.health(member.address, &setup.checks).or(member.checked.take());
+            member.checked = facts
+                .health(member.address, &setup.checks_for(member.port))
+                .or(member.checked.take());
             member.next_hop = facts
                 .next_hop(member.address, setup.forward, interfaces)
                 .and_then(|hop| setup.can_send(member.address, hop));

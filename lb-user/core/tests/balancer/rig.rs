@@ -20,10 +20,10 @@ use lb_common::{
 use lb_core::{
     config::{self, At, Check, Forward, Protocol},
     facts::Facts,
-    flows::{Census, FlowTable, Sweep, buckets_for},
+    flows::{Census, FlowTable, Sizes, Sweep, Tables, Translations},
     health::Health,
     image::{self, Writer},
-    network::{NextHop, NoPath},
+    network::{Network, NextHop, NoPath},
     state::{Balancer, Blueprint, Legacy, Member, ReloadError, Scope, Selection, ServiceState},
     time::{Hz, Moment, Now},
 };
@@ -70,7 +70,7 @@ pub struct World {
     buckets: Vec<Bucket>,
     details: Vec<Details>,
     failures: std::cell::RefCell<rustc_hash::FxHashMap<u32, u64>>,
-    own_addresses: Arc<BTreeSet<IpAddr>>,
+    network: Network,
 }
 
 impl Tracker for World {
@@ -104,8 +104,8 @@ impl Facts for World {
         Ok(NextHop { to: [2; 6], from: [4; 6], egress: None, mtu: 1480, source: Some(backend) })
     }
 
-    fn own_addresses(&self) -> &Arc<BTreeSet<IpAddr>> {
-        &self.own_addresses
+    fn network(&self) -> &Network {
+        &self.network
     }
 
     fn failed_record(&self, cell: u32) -> Moment {
@@ -140,11 +140,11 @@ struct Memory {
 
 impl Memory {
     fn holding(balancer: &Balancer, secret: FlowHash) -> Self {
-        let buckets = buckets_for(balancer.config().max_flows);
+        let tables = Sizes::of(balancer.config());
         let sizes = (10..).map(|bits| 1 << bits);
         let mut attempts = sizes.filter_map(|size| {
             let mut words = vec![0; size];
-            let writer = Writer::format(bytemuck::cast_slice_mut(&mut words), secret, buckets, HZ);
+            let writer = Writer::format(bytemuck::cast_slice_mut(&mut words), secret, tables, HZ);
             let mut memory = Self { words, writer };
             memory.publish(balancer).then_some(memory)
         });
@@ -193,7 +193,7 @@ impl Rig {
         let mut world = World { now: (1 << 32) - random.u64(..3000), ..World::default() };
         let balancer = Legacy::default().configure(&blueprint(file, None), false, world.moment());
         let balancer = balancer.unwrap().step(&world, world.moment(), Scope::All);
-        let buckets = buckets_for(balancer.config().max_flows);
+        let buckets = Sizes::of(balancer.config()).buckets;
         (world.buckets, world.details) = (empty(buckets), empty(buckets));
         let memory = Memory::holding(&balancer, secret);
         Self { world, balancer, census: Census::default(), memory, sweep: None }
@@ -262,11 +262,16 @@ impl Rig {
         self.memory = Memory::holding(&self.balancer, self.memory.header().flow_hash);
         self.sweep = None;
 
-        let count = buckets_for(self.balancer.config().max_flows);
+        let count = Sizes::of(self.balancer.config()).buckets;
         if count as usize != self.world.buckets.len() {
             let (buckets, details) = (empty(count), empty(count));
             let to = FlowTable { buckets: &buckets, details: &details };
-            let lost = self.world.flows().copy_to(to, self.memory.header(), Moment(self.world.now));
+            let lost = self.world.flows().copy_to(
+                to,
+                self.memory.header(),
+                Moment(self.world.now),
+                |_| true,
+            );
             assert_eq!(lost, 0, "a larger table holds all flows");
             (self.world.buckets, self.world.details) = (buckets, details);
         }
@@ -277,7 +282,9 @@ impl Rig {
         let (mut sweep, first) =
             self.sweep.take().unwrap_or_else(|| (Sweep::new(&self.balancer), 0));
         let end = first.saturating_add(buckets).min(self.world.buckets.len());
-        sweep.run(&self.balancer, self.world.flows(), first..end, Moment(self.world.now));
+        let nat =
+            Translations { records: &[], extensions: &[], index: &[], now: self.world.moment() };
+        sweep.run(&self.balancer, Tables { tracked: self.world.flows(), nat }, first..end);
         if end < self.world.buckets.len() {
             self.sweep = Some((sweep, end));
             return false;
@@ -312,8 +319,7 @@ impl Rig {
         let (image, address) = (self.memory.bytes(), tuple.service.ip());
         let (directory, family) = (image.directory()?, Family::of(address));
         let key = ListenKey::port(family, tuple.protocol.number(), tuple.service.port());
-        let in_range = || directory.address(&image, &address.into(), family)?.lane(&image, key);
-        directory.lane(&image, &address.into(), family, key).or_else(in_range).copied()
+        directory.any_lane(&image, &address.into(), family, key).copied()
     }
 
     /// The backend that a packet goes to, if any. Backends must be IPv4, behind `ipip`.
@@ -329,7 +335,8 @@ impl Rig {
             (self.memory.bytes(), self.lane(tuple)?, Sent(tuple, Segment::Data));
         let index = scale(slot_hash(image.directory()?, &packet), lane.size);
         let slot = lane.slot(&image, index)?;
-        let place = Place::of(&packet.flow(), lane.id, image.header()?);
+        let place =
+            Place::of(&packet.flow(), lane.id, image.header()?, image.header()?.bucket_mask);
         let (bucket, details) =
             (self.world.bucket(place.bucket)?, self.world.details(place.bucket)?);
         let recorded = place.find(bucket).and_then(|(cell, entry)| {

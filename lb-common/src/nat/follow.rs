@@ -1,0 +1,201 @@
+//! What a request or a reply becomes.
+
+use super::{Found, Link, Links, NatTable, Set, Signals, State, open::Opening};
+use crate::{
+    counters::DropReason,
+    flow::{Flow, TCP, flags},
+    hash::scale,
+    image::{Backend, Directory, Header, Image, Lane, ListenKey, Number, Route},
+    tracking::Tick,
+};
+
+/// How to rewrite a packet.
+#[derive(Clone, Copy)]
+pub struct Translation {
+    /// Its new addresses and ports, sender first.
+    pub flow: Flow,
+    /// How far the client's sequence numbers lie ahead on the inside.
+    pub shift: u32,
+    /// Whether a SYN must lose its timestamp.
+    pub is_reused: bool,
+}
+
+/// A client's packet to a lane that translates.
+pub struct Request<'a, 'p, I, T> {
+    pub image: &'a I,
+    pub directory: &'a Directory,
+    pub lane: &'a Lane,
+    pub outside: &'p Flow,
+    pub tcp: &'p Signals,
+    pub table: &'a T,
+}
+
+impl<'a, I: Image, T: NatTable> Request<'a, '_, I, T> {
+    /// Returns the backend, and writes the way to it in `out`.
+    #[inline(always)]
+    pub fn translate(&self, out: &mut Translation) -> Result<&'a Backend, DropReason> {
+        if let Some(backend) = self.follow_record(out) {
+            return Ok(backend);
+        }
+        if self.lane.protocol == TCP && !self.tcp.is_syn() {
+            return Err(DropReason::NoFlow);
+        }
+        let header = self.image.header().filter(|header| header.frozen == 0);
+        let header = header.ok_or(DropReason::TableFull)?;
+        let number = self.begin_anew(header);
+        let backend = self.lane.backend(self.image, number).ok_or(DropReason::NoBackend)?;
+        match backend.route {
+            Route::NAT => {
+                let now = self.table.now();
+                Opening { request: self, header, backend, number, now }.open(out).map(|()| backend)
+            }
+            Route::NO_NEXT_HOP => Err(DropReason::NoNextHop),
+            _ => Err(DropReason::NoBackend),
+        }
+    }
+
+    // The steps are calls, one after another, as together they need more stack than BPF has.
+    #[inline(never)]
+    fn follow_record(&self, out: &mut Translation) -> Option<&'a Backend> {
+        let (found, backend) = self.find()?;
+        if self.is_new_flow(found.state, backend) {
+            return None;
+        }
+        self.follow(&found, out, self.table.now()).map(|()| backend)
+    }
+
+    /// Unlinks the flow's old record, and returns its slot's backend. The record stays, for late
+    /// replies and for what its backend remembers.
+    #[inline(never)]
+    fn begin_anew(&self, header: &Header) -> Number {
+        let Self { lane, outside, table, .. } = *self;
+        let old = Links::of(outside, lane.id, header).find(table, outside, lane.id);
+        if let Some(link) = old.and_then(|old| Link::of(table, &old)) {
+            link.erase(table);
+        }
+        self.current().unwrap_or(Number::NONE)
+    }
+
+    #[inline(always)]
+    fn current(&self) -> Option<Number> {
+        let Flow { client, family, ports, .. } = self.outside;
+        let hash = self.directory.slot_hash.of(client, *family, ports.0);
+        Some(self.lane.slot(self.image, scale(hash, self.lane.size))?.current())
+    }
+
+    /// A SYN on an open flow is left to the backend, since anyone can forge one.
+    #[inline(always)]
+    fn is_new_flow(&self, state: State, backend: &Backend) -> bool {
+        match self.lane.lone {
+            0 => {
+                self.tcp.is_syn()
+                    && (state.is_over() || (!state.is_open() && backend.takes_new == 0))
+            }
+            _ => self.current() != Some(state.number()),
+        }
+    }
+
+    #[inline(always)]
+    fn follow(&self, found: &Found, out: &mut Translation, now: Tick) -> Option<()> {
+        let (record, tcp) = (found.record, self.tcp);
+        out.flow = found.inside(self.table)?;
+        (out.shift, out.is_reused) = (record.shift.load(), found.state.is_reused());
+        if !found.is_unreplaced() {
+            return None;
+        }
+        if tcp.has(flags::FIN) {
+            record.fin.store(tcp.end.wrapping_add(out.shift));
+        }
+        let handshake = record.handshake.load();
+        let moved = found.advance(|state| state.after_request(tcp, handshake));
+        renew(found, self.lane, moved, now);
+        Some(())
+    }
+
+    /// The flow's live record and its backend, which is all that an ICMP error may look at.
+    #[inline(never)]
+    pub fn look(&self) -> Option<(Found<'a>, &'a Backend)> {
+        self.find()
+    }
+
+    #[inline(always)]
+    fn find(&self) -> Option<(Found<'a>, &'a Backend)> {
+        let Self { image, lane, outside, table, .. } = *self;
+        let header = image.header()?;
+        let found = Links::of(outside, lane.id, header).find(table, outside, lane.id)?;
+        Some((found, live_backend(image, lane, &found, header, table.now())?))
+    }
+}
+
+/// A packet that may be a backend's reply.
+pub struct Reply<'a> {
+    pub found: Found<'a>,
+    pub lane: &'a Lane,
+}
+
+impl<'a> Reply<'a> {
+    /// Replaces the inside flow in `out` with its outside flow. `None` if it is no live one.
+    #[inline(never)]
+    pub fn look(
+        image: &'a impl Image,
+        directory: &Directory,
+        protocol: u8,
+        table: &'a impl NatTable,
+        out: &mut Translation,
+    ) -> Option<Self> {
+        let header = image.header()?;
+        let found = Set::of(&out.flow, protocol, header).find(table, &out.flow)?;
+        out.flow = found.outside(table)?;
+        (out.shift, out.is_reused) = (found.record.shift.load(), false);
+
+        let Flow { service, family, ports, .. } = &out.flow;
+        let key = ListenKey::port(*family, protocol, ports.service());
+        let lane = directory.any_lane(image, service, *family, key)?;
+        live_backend(image, lane, &found, header, table.now())?;
+        (lane.id == found.record.lane.load() && found.is_unreplaced())
+            .then_some(Self { found, lane })
+    }
+
+    #[inline(always)]
+    pub fn follow(&self, tcp: &Signals, now: Tick) {
+        let Self { found, lane } = self;
+        // It acknowledges the SYN alone, whatever data came with that.
+        let handshake = tcp.sequence.wrapping_add(1);
+        let is_new_handshake = tcp.is_syn_ack()
+            && !(found.state.is_syn_acked() && found.record.handshake.load() == handshake);
+        if is_new_handshake {
+            found.record.handshake.store(handshake);
+        }
+        let moved = found.advance(|state| state.after_reply(tcp, is_new_handshake, lane.lone != 0));
+        renew(found, lane, moved, now);
+    }
+}
+
+#[inline(always)]
+fn live_backend<'a>(
+    image: &'a impl Image,
+    lane: &Lane,
+    found: &Found,
+    header: &Header,
+    now: Tick,
+) -> Option<&'a Backend> {
+    if found.age(header.hz).is_expired(now) {
+        return None;
+    }
+    lane.uncut_backend(image, found.state.number(), found.state.generation())
+}
+
+/// An open flow writes once an epoch, so that both directions' CPUs can keep its cache line.
+/// Repeated segments do not prolong one that is half-open or over.
+#[inline(always)]
+fn renew(found: &Found, lane: &Lane, has_moved: bool, now: Tick) {
+    let silence = now.wrapping_sub(found.record.seen.load());
+    let is_due = match found.state.is_open() {
+        true => silence.wrapping_shr(lane.epoch_shift.into()) != 0,
+        false => found.state.is_udp(),
+    };
+    if has_moved || is_due {
+        found.record.seen.store(now);
+        found.record.life.store(lane.life);
+    }
+}

@@ -1,0 +1,216 @@
+//! Gives a new flow a source address, a port and a record, without a lock.
+
+use core::ops::ControlFlow;
+
+use super::{Found, Link, Links, NatTable, Request, Set, State, Translation, WAYS, state::Birth};
+use crate::{
+    counters::DropReason,
+    flow::{Address, Flow, Ports, UDP},
+    hash::{mix, scale},
+    image::{Backend, Header, Image, NatTarget, Number, Source},
+    repeat::repeat,
+    tracking::Tick,
+};
+
+/// Ports are drawn at random until one is free. A record that has been weak for a while is
+/// taken after a few draws, a younger one after many, and after all of them the flow is refused.
+const FEW_DRAWS: u32 = 4;
+const MANY_DRAWS: u32 = 32;
+const ALL_DRAWS: u32 = 96;
+
+/// How fit a record is to be replaced. Among those that give way, the oldest is the fittest.
+mod fitness {
+    pub const NEVER: u32 = 0;
+    pub const EXPIRED: u32 = u32::MAX - 1;
+    pub const EMPTY: u32 = u32::MAX;
+}
+
+/// The best record so far.
+struct Pick {
+    state: State,
+    index: u32,
+    fitness: u32,
+    draw: u32,
+    /// Draws that failed because an open flow has the port, and not for lack of room.
+    ports_taken: u32,
+    /// What the draws derive from. No sender can predict it.
+    seed: u64,
+}
+
+pub(super) struct Opening<'a, I, T> {
+    pub request: &'a Request<'a, 'a, I, T>,
+    pub header: &'a Header,
+    pub backend: &'a Backend,
+    pub number: Number,
+    pub now: Tick,
+}
+
+impl<I: Image, T: NatTable> Opening<'_, I, T> {
+    #[inline(always)]
+    pub fn open(&self, out: &mut Translation) -> Result<(), DropReason> {
+        let mut pick = Pick {
+            state: State::EMPTY,
+            index: 0,
+            fitness: fitness::NEVER,
+            draw: 0,
+            ports_taken: 0,
+            seed: 0,
+        };
+        self.search(&mut pick, out);
+        if pick.fitness == fitness::NEVER {
+            let for_ports = pick.ports_taken > ALL_DRAWS / 2;
+            return Err(if for_ports { DropReason::NoPort } else { DropReason::TableFull });
+        }
+        self.take(&pick, out).ok_or(DropReason::TableFull)
+    }
+
+    #[inline(never)]
+    fn search(&self, pick: &mut Pick, out: &mut Translation) {
+        let (place, tag) = self.header.flow_hash.of(self.request.outside, self.now);
+        pick.seed = u64::from(place) << 32 | u64::from(tag);
+        let keeps_client = NatTarget::of(self.backend).sources.count == 0;
+        repeat(ALL_DRAWS, |draw| {
+            self.try_draw(draw, &mut out.flow, pick);
+            let good_enough = match draw + 1 {
+                _ if keeps_client => fitness::NEVER + 1,
+                ..FEW_DRAWS => fitness::EXPIRED,
+                FEW_DRAWS..MANY_DRAWS => self.a_while(),
+                _ => fitness::NEVER + 1,
+            };
+            if pick.fitness >= good_enough {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            }
+        });
+    }
+
+    /// Long enough for a handshake to finish, even with a packet lost.
+    #[inline(always)]
+    fn a_while(&self) -> u32 {
+        3 * self.header.hz
+    }
+
+    /// Writes the inside flow of a draw. A client that keeps its address first tries its port.
+    #[inline(always)]
+    fn draw(&self, seed: u64, draw: u32, inside: &mut Flow) -> Option<Set> {
+        let Request { image, directory, lane, outside, .. } = *self.request;
+        let target = NatTarget::of(self.backend);
+        let first = mix(mix(seed ^ u64::from(draw)));
+        let second = mix(first);
+
+        let (source, port) = match target.sources.draw::<Source>(image, second) {
+            Some(Source { network, spread }) => {
+                let word = |index: usize| network.0[index] | spread.0[index] & second as u32;
+                (
+                    Address([word(0), word(1), word(2), word(3)]),
+                    *directory.nat.ports.draw(image, first)?,
+                )
+            }
+            None if draw == 0 => (outside.client, outside.ports.client()),
+            None => (outside.client, 1024 + scale(first, (1 << 16) - 1024) as u16),
+        };
+        let backend_port = if target.port == 0 { outside.ports.service() } else { target.port };
+        let ports = Ports::new(port, backend_port);
+        *inside = Flow { family: target.family(), client: source, service: target.address, ports };
+        Some(Set::of(inside, lane.protocol, self.header))
+    }
+
+    #[inline(always)]
+    fn try_draw(&self, draw: u32, inside: &mut Flow, pick: &mut Pick) -> Option<()> {
+        let Request { directory, lane, table, .. } = *self.request;
+        let set = self.draw(pick.seed, draw, inside)?;
+        let barred = if directory.nat.is_shared == 0 { WAYS } else { set.step_barred_to(lane.id) };
+        let (mut state, mut index, mut best) = (State::EMPTY, 0, fitness::NEVER);
+        for step in 0..core::hint::black_box(WAYS) {
+            let found = Found::at(table, set.way(step))?;
+            let fitness = self.fitness(&found);
+            // If the port has a record, that is the only one to replace.
+            let has_port = found.state.has_tag(set.tag);
+            if has_port || (fitness > best && step != barred) {
+                (state, index, best) = (found.state, found.index, fitness);
+            }
+            if has_port {
+                pick.ports_taken += u32::from(fitness == fitness::NEVER);
+                break;
+            }
+        }
+        if best > pick.fitness {
+            (pick.state, pick.index, pick.fitness, pick.draw) = (state, index, best, draw);
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn fitness(&self, found: &Found) -> u32 {
+        let (state, age) = (found.state, found.age(self.header.hz));
+        // Another CPU may have seen a later time.
+        let silence = (self.now.wrapping_sub(age.seen) as i32).max(0) as u32;
+        match () {
+            () if !state.is_present() => fitness::EMPTY,
+            () if state.is_busy() => fitness::NEVER,
+            () if age.is_expired(self.now) => fitness::EXPIRED,
+            () if state.is_open() => fitness::NEVER,
+            // It needs only long enough for its last ACK to arrive.
+            () if state.is_over() => 1 + silence + self.a_while() - self.header.hz / 4,
+            () => 1 + silence,
+        }
+    }
+
+    #[inline(never)]
+    fn take(&self, pick: &Pick, out: &mut Translation) -> Option<()> {
+        let Request { lane, outside, tcp, table, .. } = *self.request;
+        let set = self.draw(pick.seed, pick.draw, &mut out.flow)?;
+        let old = Found { state: pick.state, ..Found::at(table, pick.index)? };
+        let record = old.record;
+
+        // A backend in TIME-WAIT accepts a SYN that lies beyond the last FIN and has no earlier
+        // timestamp (RFC 6191). Only the same client's own clocks see to that.
+        out.is_reused = old.state.has_tag(set.tag)
+            && old.is_remembered(self.header.hz, self.now)
+            && (old.state.is_reused() || !old.outside(table)?.is(outside));
+        let fin = record.fin.load();
+        let is_beyond = tcp.sequence.wrapping_sub(fin) as i32 > 0;
+        const MARGIN: u32 = 1 << 17;
+        out.shift = match out.is_reused && !is_beyond {
+            true => fin.wrapping_add(MARGIN).wrapping_sub(tcp.sequence),
+            false => 0,
+        };
+
+        let state = old.state.successor(&Birth {
+            tag: set.tag,
+            number: self.number,
+            generation: self.backend.generation,
+            outside: outside.family,
+            inside: out.flow.family,
+            is_udp: lane.protocol == UDP,
+            is_reused: out.is_reused,
+        });
+        if !record.state.replace(old.state.0, state.busy().0) {
+            return None;
+        }
+        if let Some(link) = Link::of(table, &old) {
+            link.erase(table);
+        }
+        record.seen.store(self.now);
+        record.life.store(lane.life);
+        record.lane.store(lane.id);
+        record.shift.store(out.shift);
+        let written = (!self.has_rival(&set, old.index))
+            .then(|| old.set_flows(table, outside, &out.flow))
+            .flatten()
+            .and_then(|()| Links::of(outside, lane.id, self.header).insert(table, &old));
+        record.state.replace(state.busy().0, written.map_or(State::EMPTY, |()| state).0);
+        written
+    }
+
+    /// Whether another CPU has just taken the same port in another record. Each looks only
+    /// after its own compare-and-swap, so at least one of them sees the other.
+    #[inline(always)]
+    fn has_rival(&self, set: &Set, own: u32) -> bool {
+        let is_rival = |step| {
+            Found::at(self.request.table, own ^ step).is_some_and(|f| f.state.has_tag(set.tag))
+        };
+        (1..WAYS).any(is_rival)
+    }
+}

@@ -1,0 +1,112 @@
+//! Writes a new packet in a buffer, and puts it in the frame's place.
+
+use lb_common::{
+    checksum::Sum,
+    flow::{Family, Flow},
+    image::Backend,
+};
+
+use crate::{
+    frame::{ETHERNET, Frame},
+    parse::ether_type_of,
+};
+
+/// An ICMP header, and 128 bytes to quote.
+pub const BODY_WORDS: usize = 2 + 32;
+
+/// What follows the IP header.
+#[repr(align(8))]
+pub struct Body(pub [u32; BODY_WORDS]);
+
+/// The fields of an IP header beside its addresses.
+#[derive(Clone, Copy)]
+pub struct Fields {
+    /// Of what follows the header.
+    pub length: u16,
+    pub protocol: u8,
+    pub hop_limit: u8,
+    /// DSCP and ECN.
+    pub class: u8,
+}
+
+impl Fields {
+    #[inline(always)]
+    pub fn new(protocol: u8, length: u16) -> Self {
+        Self { length, protocol, hop_limit: Backend::HOP_LIMIT, class: 0 }
+    }
+
+    /// The sum of the pseudo-header that TCP, UDP and ICMPv6 include in their checksums.
+    #[inline(always)]
+    pub fn pseudo_header(&self, flow: &Flow) -> Sum {
+        let protocol = u16::from(self.protocol).to_be();
+        Sum::default().with_addresses(flow).with(self.length.to_be()).with(protocol)
+    }
+
+    /// From `flow.client` to `flow.service`, with "don't fragment" set.
+    #[inline(always)]
+    pub fn ipv4(&self, flow: &Flow) -> [u32; 5] {
+        let [high, low] = self.length.wrapping_add(20).to_be_bytes();
+        let [flags, offset] = Backend::IPV4_FLAGS;
+        let mut header = [
+            u32::from_le_bytes([Backend::IPV4_START[0], self.class, high, low]),
+            u32::from_le_bytes([0, 0, flags, offset]),
+            u32::from_le_bytes([self.hop_limit, self.protocol, 0, 0]),
+            flow.client.0[0],
+            flow.service.0[0],
+        ];
+        header[2] |= u32::from(Sum::default().with_all(&header).checksum()) << 16;
+        header
+    }
+
+    #[inline(always)]
+    pub fn ipv6(&self, flow: &Flow) -> [u32; 10] {
+        let ([a, b, c, d], [e, f, g, h]) = (flow.client.0, flow.service.0);
+        let [high, low] = self.length.to_be_bytes();
+        let start = (6 << 28 | u32::from(self.class) << 20).to_be();
+        [
+            start,
+            u32::from_le_bytes([high, low, self.protocol, self.hop_limit]),
+            a,
+            b,
+            c,
+            d,
+            e,
+            f,
+            g,
+            h,
+        ]
+    }
+
+    /// Writes the EtherType and the IP header, over a frame that has room for them.
+    #[inline(always)]
+    pub fn write(&self, frame: Frame, flow: &Flow) -> Option<()> {
+        frame.head::<ETHERNET>()?.set::<12, _>(ether_type_of(flow.family));
+        match flow.family {
+            Family::V4 => frame.at::<20>(ETHERNET)?.set_words(self.ipv4(flow)),
+            Family::V6 => frame.at::<40>(ETHERNET)?.set_words(self.ipv6(flow)),
+        }
+        Some(())
+    }
+}
+
+impl Body {
+    /// So that a checksum may cover all of it.
+    #[inline(always)]
+    pub fn clear(&mut self) {
+        self.0 = [0; BODY_WORDS];
+    }
+
+    #[inline(never)]
+    pub fn sum(&self) -> u32 {
+        Sum::default().with_all(&self.0).partial().into()
+    }
+
+    /// Replaces the frame's IP packet with this one. The MAC addresses are left to the caller.
+    #[inline(never)]
+    pub fn replace(&self, frame: Frame, flow: &Flow, fields: &Fields) -> Option<()> {
+        let start = ETHERNET + usize::from(flow.family.header_length());
+        frame.resize(start + usize::from(fields.length))?;
+        fields.write(frame, flow)?;
+        frame.store(start, &self.0, fields.length.into())
+    }
+}

@@ -1,0 +1,202 @@
+//! NAT, in both directions:
+//!
+//! ```text
+//! parse -+-> a lane that translates -> find or open the flow -> rewrite -> to the backend
+//!        +-> a flow's inside tuple ---------------------------> rewrite -> route to the client
+//! ```
+//!
+//! It is a program of its own, which the balancer jumps to with the packets that it does not
+//! forward itself. It is compiled once for both families, and keeps its work in a per-CPU
+//! [`Scratch`] for lack of stack.
+
+mod errors;
+mod options;
+mod packet;
+mod rewrite;
+
+use lb_common::{
+    counters::{CounterId, DropReason},
+    flow::{Flow, TCP},
+    image::{Directory, Exit, Image, Lane, ListenKey, ReturnRoute},
+    nat::{NatTable, Record, Reply, Request, Translation},
+};
+use packet::Parsed;
+use rewrite::{Direction, rewrite};
+
+use crate::{
+    answer,
+    forward::{send, set_macs},
+    frame::Frame,
+    icmp::{self, Problem},
+    maps::{self, Mapped, Translations, count},
+    verdict::{Action, CONSUMED, PASS, answered, drop},
+};
+
+pub struct Scratch {
+    packet: Parsed,
+    out: Translation,
+    error: errors::Error,
+}
+
+/// Returns [`PASS`] for a packet that is none of NAT's.
+#[inline(always)]
+pub fn translate<M: Mapped>(frame: Frame) -> Action {
+    let (Some(image), Some(scratch)) = (M::open(), maps::scratch()) else { return PASS };
+    let (Some(directory), Some(())) = (image.directory(), scratch.packet.read(frame)) else {
+        return PASS;
+    };
+    let Parsed { flow, protocol, .. } = &scratch.packet;
+    if *protocol == icmp::protocol(flow.family) {
+        return errors::translate(frame, &image, directory, scratch);
+    }
+    match lane_of(&image, directory, flow, *protocol) {
+        Some(lane) if lane.translates != 0 => request(frame, &image, directory, lane, scratch),
+        Some(_) => PASS,
+        None => reply(frame, &image, directory, scratch),
+    }
+}
+
+#[inline(never)]
+fn lane_of<'a>(
+    image: &'a impl Image,
+    directory: &Directory,
+    flow: &Flow,
+    protocol: u8,
+) -> Option<&'a Lane> {
+    let key = ListenKey::port(flow.family, protocol, flow.ports.service());
+    directory.any_lane(image, &flow.service, flow.family, key)
+}
+
+#[inline(always)]
+fn request(
+    frame: Frame,
+    image: &impl Image,
+    directory: &Directory,
+    lane: &Lane,
+    scratch: &mut Scratch,
+) -> Action {
+    let Scratch { packet, out, .. } = scratch;
+    if packet.hop_limit <= 1 {
+        return expire(frame, lane.counters, packet);
+    }
+    let (outside, tcp) = (&packet.flow, &packet.tcp);
+    let backend = match (Request { image, directory, lane, outside, tcp, table: &Translations })
+        .translate(out)
+    {
+        Ok(backend) => backend,
+        Err(DropReason::NoFlow) => return refuse(frame, lane.counters, packet),
+        Err(reason) => return drop(frame, lane.counters, reason),
+    };
+    if backend.mtu == 0 {
+        return drop(frame, lane.counters, DropReason::NoNextHop);
+    }
+    match rewrite_to_fit(frame, scratch, Direction::Request, backend.mtu.into(), lane.counters) {
+        PASS => {
+            count(backend.counter, scratch.packet.length);
+            leave(frame, &backend.exit)
+        }
+        refused => refused,
+    }
+}
+
+#[inline(always)]
+fn reply(frame: Frame, image: &impl Image, directory: &Directory, scratch: &mut Scratch) -> Action {
+    let Scratch { packet, out, .. } = scratch;
+    out.flow = packet.flow.reversed();
+    let Some(reply) = Reply::look(image, directory, packet.protocol, &Translations, out) else {
+        return stray(frame, image, directory, packet);
+    };
+    let counters = reply.lane.counters;
+    if packet.hop_limit <= 1 {
+        return expire(frame, counters, packet);
+    }
+    reply.follow(&packet.tcp, Translations.now());
+    out.flow = out.flow.reversed();
+
+    let route = route_to_client(image, directory, reply.found.record, &out.flow);
+    let mtu = route.map_or(u32::MAX, |route| route.mtu);
+    match rewrite_to_fit(frame, scratch, Direction::Reply, mtu, counters) {
+        PASS => to_client(frame, route, counters),
+        refused => refused,
+    }
+}
+
+/// `None` if it is the kernel's to find.
+#[inline(never)]
+fn route_to_client<'a>(
+    image: &'a impl Image,
+    directory: &Directory,
+    record: &Record,
+    back: &Flow,
+) -> Option<&'a ReturnRoute> {
+    let last = record.route.load();
+    let (index, route) = directory.nat.route(image, &back.service, back.family, last)?;
+    if index != last {
+        record.route.store(index);
+    }
+    (route.mtu != 0).then_some(route)
+}
+
+#[inline(always)]
+fn to_client(frame: Frame, route: Option<&ReturnRoute>, counters: CounterId) -> Action {
+    let length = frame.packet_length() as u32;
+    let action = match route {
+        Some(route) => leave(frame, &route.exit),
+        None if maps::hand_to_controller(frame).is_some() => CONSUMED,
+        None => return drop(frame, counters, DropReason::NoRoute),
+    };
+    count(counters.replies(), length);
+    action
+}
+
+#[inline(always)]
+fn leave(frame: Frame, exit: &Exit) -> Action {
+    set_macs(frame, exit);
+    send(frame, exit)
+}
+
+/// Returns [`PASS`] once the packet is rewritten, and otherwise what became of it.
+#[inline(never)]
+fn rewrite_to_fit(
+    frame: Frame,
+    scratch: &Scratch,
+    direction: Direction,
+    mtu: u32,
+    counters: CounterId,
+) -> Action {
+    let Scratch { packet, out, .. } = scratch;
+    let header = packet.header_length_as(out.flow.family);
+    if header + packet.payload_length() > mtu {
+        let dropped = drop(frame, counters, DropReason::TooBig);
+        let fits = (mtu + packet.header_length).saturating_sub(header);
+        return answered(answer::too_big(frame, packet.flow.family, fits), dropped);
+    }
+    match rewrite(frame, packet, out, direction) {
+        Some(()) => PASS,
+        None => drop(frame, counters, DropReason::NoHeadroom),
+    }
+}
+
+#[inline(never)]
+fn expire(frame: Frame, counters: CounterId, packet: &Parsed) -> Action {
+    let (dropped, family) = (drop(frame, counters, DropReason::TtlExpired), packet.flow.family);
+    answered(answer::error(frame, family, &Problem::time_exceeded(family)), dropped)
+}
+
+#[inline(never)]
+fn refuse(frame: Frame, counters: CounterId, packet: &Parsed) -> Action {
+    let dropped = drop(frame, counters, DropReason::NoFlow);
+    match packet.protocol {
+        TCP => answered(answer::reset(frame, &packet.flow, &packet.tcp), dropped),
+        _ => dropped,
+    }
+}
+
+/// A packet of no flow. On an address of its own, the host answers it.
+#[inline(never)]
+fn stray(frame: Frame, image: &impl Image, directory: &Directory, packet: &Parsed) -> Action {
+    match directory.nat.route(image, &packet.flow.service, packet.flow.family, 0) {
+        Some((_, route)) if route.is_source != 0 => refuse(frame, CounterId::HOST, packet),
+        _ => PASS,
+    }
+}
