@@ -66,16 +66,15 @@ fn look_up<I: Image>(
     let place = Place::of(&packet.flow(), lane.id, header);
     let segment = packet.segment(lane.protocol);
     match tracker.bucket(place.bucket).and_then(|bucket| place.find(bucket)) {
-        Some((_, entry)) => {
+        Some((_, entry))
             if matches!(segment, Segment::Data | Segment::Datagram)
                 && entry.is_fresh(Stamp::at(tracker.now(), lane.epoch_shift))
-                && uncut_backend(image, lane, entry).is_some()
-            {
-                return entry.number();
-            }
+                && uncut_backend(image, lane, entry).is_some() =>
+        {
+            return entry.number();
         }
         None if !records(lane, slot) => return slot.current(),
-        None => {}
+        _ => {}
     }
     cold_path();
     let key = FlowKey::new(&packet.flow(), lane.id, index);

@@ -2,6 +2,7 @@
 //! neighbour table, so this asks for each next hop itself, and asks again to keep it fresh.
 
 use std::{
+    collections::hash_map::Entry,
     net::IpAddr,
     sync::Arc,
     time::{Duration, Instant},
@@ -145,8 +146,8 @@ impl Survey {
         }
         network.paths.retain(|backend, _| backends.contains(backend));
         for &backend in backends {
-            if !network.paths.contains_key(&backend) {
-                network.paths.insert(backend, netlink.path(backend).await?);
+            if let Entry::Vacant(path) = network.paths.entry(backend) {
+                path.insert(netlink.path(backend).await?);
             }
         }
         self.refresh_neighbours().await

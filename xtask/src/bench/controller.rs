@@ -26,9 +26,9 @@ fn commands(workload: Workload) -> Result<()> {
     let lab = MinimalLab::new()?;
     let mut turnout = Turnout::new(&lab.balancer);
     turnout.write(&workload.file(|_, _| 1))?;
-    report("  check", timed(3, |_| turnout.run(&format!("check {}", turnout.file())).map(drop))?);
+    report("  check", timed(3, |_| turnout.run(&format!("check {}", turnout.file())))?);
     report("  run, until status answers", timed(1, |_| turnout.start())?);
-    report("  status --json", timed(5, |_| turnout.run("status --json").map(drop))?);
+    report("  status --json", timed(5, |_| turnout.run("status --json"))?);
     let files = [2, 3]
         .map(|weight| workload.file(|service, nth| if service + nth == 0 { weight } else { 1 }));
     report(
@@ -66,16 +66,12 @@ fn verdicts(workload: Workload) -> Result<()> {
     );
     let _turnout = Turnout::started(&lab.balancer, &file)?;
     let program = lab.balancer.attached_program(INTERFACE)?;
-    let goes_to_checked = |port| {
-        let packet = frame(
-            Kind::Syn,
-            (workload.first_client(), port).into(),
-            SERVICE.port(Family::V4, 80),
-            &[],
-        );
-        Ok::<_, anyhow::Error>(
-            matches!(program.run(&packet)?, Outcome::Sent(out) if out[30..34] == checked.octets()),
-        )
+    let goes_to_checked = |port| -> Result<bool> {
+        let client = (workload.first_client(), port).into();
+        let send = |kind| program.run(&frame(kind, client, SERVICE.port(Family::V4, 80), &[]));
+        // After a FIN, the SYN is a new connection.
+        send(Kind::Fin)?;
+        Ok(matches!(send(Kind::Syn)?, Outcome::Sent(out) if out[30..34] == checked.octets()))
     };
     let port = (1..)
         .find(|port| goes_to_checked(*port).is_ok_and(|checked| !checked))
@@ -117,7 +113,7 @@ fn sweep() -> Result<()> {
     for flows in [250_000, 500_000, 1_000_000, 10_000_000] {
         open_flows(&mut subject, flows)?;
         let entries = turnout.status()?["flow_table"]["entries"].clone();
-        let time = timed(5, |_| turnout.run("status").map(drop))?;
+        let time = timed(5, |_| turnout.run("status"))?;
         report(&format!("status with a sweep: {flows} flows opened, {entries} tracked"), time);
     }
     Ok(())

@@ -21,9 +21,10 @@ pub struct Args {
     katran: Option<std::path::PathBuf>,
 }
 
+type Benchmark = fn() -> Result<()>;
+
 pub fn run(args: &Args) -> Result<()> {
-    let others: [(&str, fn() -> Result<()>); 2] =
-        [("tables", tables::run), ("controller", controller::run)];
+    let others: [(&str, Benchmark); 2] = [("tables", tables::run), ("controller", controller::run)];
     let known: Vec<_> =
         packets::CASES.iter().map(|case| case.name).chain(others.map(|o| o.0)).collect();
     for name in &args.names {
@@ -67,10 +68,10 @@ fn report(what: &str, time: Duration) {
 }
 
 /// The median time of `work`.
-fn timed(rounds: usize, mut work: impl FnMut(usize) -> Result<()>) -> Result<Duration> {
+fn timed<T>(rounds: usize, mut work: impl FnMut(usize) -> Result<T>) -> Result<Duration> {
     let times = (0..rounds).map(|round| {
         let started = std::time::Instant::now();
-        work(round).map(|()| started.elapsed())
+        work(round).map(std::hint::black_box).map(|_| started.elapsed())
     });
     Ok(median(times.collect::<Result<_>>()?))
 }

@@ -1,7 +1,5 @@
 //! Filling and redrawing a table.
 
-use std::hint::black_box;
-
 use anyhow::Result;
 use lb_core::{
     config::Seed,
@@ -16,13 +14,13 @@ pub fn run() -> Result<()> {
             (0..backends).map(|n| format!("10.8.{}.{}", n / 256, n % 256)).collect();
         let shares: Vec<_> = names.iter().map(|identity| Share { identity, weight: 1 }).collect();
         // A new seed each round, so that no branch predictor learns the table.
-        let time = timed(21, |round| Ok(drop(black_box(fill(&shares, size, Seed(round as u64))))))?;
+        let time = timed(21, |round| Ok(fill(&shares, size, Seed(round as u64))))?;
         report(&format!("fill {size} slots for {backends} backends"), time);
 
         let filled = fill(&shares, size, Seed::DEFAULT);
         let available =
             |round| (0..=backends).map(|n| n > 0 && (n + round) % 10 != 0).collect::<Vec<_>>();
-        let time = timed(9, |round| Ok(drop(black_box(redraw(&filled, &available(round))))))?;
+        let time = timed(9, |round| Ok(redraw(&filled, &available(round))))?;
         report("  redraw it with a tenth of them down", time);
     }
     Ok(())

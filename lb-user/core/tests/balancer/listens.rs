@@ -22,7 +22,7 @@ fn listens(count: usize, per_address: usize, random: &mut Rng) -> Vec<Listen> {
             0 => Ipv4Addr::from(0xc612_0001 + host).into(),
             _ => Ipv6Addr::from(0x2001_0db8 << 96 | u128::from(host) << (host % 96) | 1).into(),
         };
-        let protocol = if nth % 2 == 0 { Protocol::Tcp } else { Protocol::Udp };
+        let protocol = if nth.is_multiple_of(2) { Protocol::Tcp } else { Protocol::Udp };
         let first_port = 2 + (nth % per_address / 2) as u16 * 6;
         let is_range = per_address > 1000 || random.bool();
         Listen { address, protocol, first_port, last_port: first_port + 2 * u16::from(is_range) }
