@@ -52,6 +52,9 @@ impl Unsettled {
     }
 }
 
+/// Time for a start or a reload to come into force, if it must load a program.
+const SLOW_SWITCH: Duration = Duration::from_secs(1);
+
 /// A change of table, or none, at some time.
 pub(super) struct Change<'a, F> {
     pub old: &'a [Number],
@@ -59,8 +62,8 @@ pub(super) struct Change<'a, F> {
     /// By number. [`Number::NONE`] counts as cut.
     pub cut: &'a [bool],
     pub idle_timeout: Duration,
-    /// Whether clocks may run out.
-    pub ends_moves: bool,
+    /// Whether it comes into force at once. If not, no clock runs out, and new ones start late.
+    pub is_prompt: bool,
     pub facts: &'a F,
     pub now: Now,
 }
@@ -86,11 +89,12 @@ impl LaneState {
 
     /// Applies a change, and returns when the next slot's clock runs out.
     pub(super) fn advance(&mut self, change: &Change<impl Facts>) -> Moment {
-        let Change { old, new, cut, ends_moves, facts, now, .. } = *change;
+        let Change { old, new, cut, is_prompt, facts, now, .. } = *change;
         if self.recording == Recording::Never {
             return Moment::NEVER;
         }
         let idle = now.hz.ticks(change.idle_timeout);
+        let start = if is_prompt { now.moment } else { now.hz.after(now.moment, SLOW_SWITCH) };
         let mut due = Moment::NEVER;
         let mut next = Vec::with_capacity(self.unsettled.len());
 
@@ -99,13 +103,13 @@ impl LaneState {
             if slot.previous != current {
                 // A slot's clock starts when it starts moving, and later changes leave it alone.
                 if !slot.is_moving(old) {
-                    slot.since = now.moment.0;
+                    slot.since = start.0;
                 }
                 if slot.since + idle < now.moment.0 {
                     slot.since = slot.since.max(self.failed_record(&slot, facts).0);
                 }
                 // By then, every live connection has spoken and is recorded.
-                if (ends_moves && slot.since + idle < now.moment.0) || cut[slot.previous.index()] {
+                if (is_prompt && slot.since + idle < now.moment.0) || cut[slot.previous.index()] {
                     slot.previous = current;
                 }
             }

@@ -69,7 +69,7 @@ impl Balancer {
     pub fn step(&self, facts: &impl Facts, now: Now, scope: Scope) -> Self {
         let mut next = self.clone();
         next.own_addresses = facts.own_addresses().clone();
-        let ends_moves = !matches!(scope, Scope::Configuration);
+        let is_prompt = !matches!(scope, Scope::Configuration);
         for service in &mut next.services {
             let concerned = match scope {
                 Scope::All | Scope::Configuration => true,
@@ -80,7 +80,7 @@ impl Balancer {
             };
             if (concerned || service.due <= now.moment)
                 && let Some(stepped) =
-                    service.step(&self.config().interfaces, facts, now, ends_moves)
+                    service.step(&self.config().interfaces, facts, now, is_prompt)
             {
                 *service = Arc::new(stepped);
             }

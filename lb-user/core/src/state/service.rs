@@ -85,13 +85,13 @@ impl Service {
         interfaces: &[At<String>],
         facts: &impl Facts,
         now: Now,
-        ends_moves: bool,
+        is_prompt: bool,
     ) -> Option<Self> {
         let mut next = self.clone();
         next.observe(interfaces, facts);
         next.due = next.advance_members(now);
         next.draw_table();
-        next.due = next.due.min(next.advance_lanes(&self.state.table, facts, now, ends_moves));
+        next.due = next.due.min(next.advance_lanes(&self.state.table, facts, now, is_prompt));
 
         let same = next.state.members == self.state.members
             && next.drawn_for == self.drawn_for
@@ -139,7 +139,7 @@ impl Service {
         old: &[Number],
         facts: &impl Facts,
         now: Now,
-        ends_moves: bool,
+        is_prompt: bool,
     ) -> Moment {
         let ServiceState { lanes, members, table, .. } = &mut self.state;
         let dues = lanes.iter_mut().map(|lane| {
@@ -153,7 +153,7 @@ impl Service {
                 new: table,
                 cut: &cut,
                 idle_timeout,
-                ends_moves,
+                is_prompt,
                 facts,
                 now,
             })

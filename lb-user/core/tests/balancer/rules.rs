@@ -164,7 +164,7 @@ fn udp_learns_until_its_clock_runs_out() {
     let mut rig = moving("");
     rig.wait(20);
     assert_eq!(rig.send(udp(1), Datagram), Some(A));
-    rig.wait(11);
+    rig.wait(12);
     assert_eq!([1, 2].map(|port| rig.send(udp(port), Datagram).unwrap()), [A, B]);
     assert_eq!(moving("idle_timeout = { udp = '0s' }").send(udp(1), Datagram), Some(B));
 }
