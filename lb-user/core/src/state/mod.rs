@@ -77,7 +77,7 @@ impl Balancer {
                 next.way_back = Arc::new(way_back);
             }
         }
-        let ends_moves = !matches!(scope, Scope::Configuration);
+        let is_prompt = !matches!(scope, Scope::Configuration);
         for service in &mut next.services {
             let concerned = match scope {
                 Scope::All | Scope::Configuration => true,
@@ -88,7 +88,7 @@ impl Balancer {
             };
             if (concerned || service.due <= now.moment)
                 && let Some(stepped) =
-                    service.step(&self.config().interfaces, facts, now, ends_moves)
+                    service.step(&self.config().interfaces, facts, now, is_prompt)
             {
                 *service = Arc::new(stepped);
             }
