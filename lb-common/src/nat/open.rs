@@ -12,8 +12,8 @@ use crate::{
     tracking::Tick,
 };
 
-/// Ports are drawn at random until one is free. A record that has been weak for a while is
-/// taken after a few draws, a younger one after many, and after all of them the flow is refused.
+/// Ports are drawn at random until one is free. A ripe record is taken after a few
+/// draws, any other weak one after many, and after all of them the flow is refused.
 const FEW_DRAWS: u32 = 4;
 const MANY_DRAWS: u32 = 32;
 const ALL_DRAWS: u32 = 96;
@@ -21,6 +21,10 @@ const ALL_DRAWS: u32 = 96;
 /// How fit a record is to be replaced. Among those that give way, the oldest is the fittest.
 mod fitness {
     pub const NEVER: u32 = 0;
+    /// This and the next grow with the record's silence.
+    pub const WEAK: u32 = 1;
+    /// Weak, and nothing is lost with it.
+    pub const RIPE: u32 = 1 << 30;
     pub const EXPIRED: u32 = u32::MAX - 1;
     pub const EMPTY: u32 = u32::MAX;
 }
@@ -72,10 +76,10 @@ impl<I: Image, T: NatTable> Opening<'_, I, T> {
         repeat(ALL_DRAWS, |draw| {
             self.try_draw(draw, &mut out.flow, pick);
             let good_enough = match draw + 1 {
-                _ if keeps_client => fitness::NEVER + 1,
+                _ if keeps_client => fitness::WEAK,
                 ..FEW_DRAWS => fitness::EXPIRED,
-                FEW_DRAWS..MANY_DRAWS => self.a_while(),
-                _ => fitness::NEVER + 1,
+                FEW_DRAWS..MANY_DRAWS => fitness::RIPE,
+                _ => fitness::WEAK,
             };
             if pick.fitness >= good_enough {
                 ControlFlow::Break(())
@@ -83,12 +87,6 @@ impl<I: Image, T: NatTable> Opening<'_, I, T> {
                 ControlFlow::Continue(())
             }
         });
-    }
-
-    /// Long enough for a handshake to finish, even with a packet lost.
-    #[inline(always)]
-    fn a_while(&self) -> u32 {
-        3 * self.header.hz
     }
 
     /// Writes the inside flow of a draw. A client that keeps its address first tries its port.
@@ -124,9 +122,9 @@ impl<I: Image, T: NatTable> Opening<'_, I, T> {
         let (mut state, mut index, mut best) = (State::EMPTY, 0, fitness::NEVER);
         for step in 0..core::hint::black_box(WAYS) {
             let found = Found::at(table, set.way(step))?;
-            let fitness = self.fitness(&found);
             // If the port has a record, that is the only one to replace.
             let has_port = found.state.has_tag(set.tag);
+            let fitness = self.fitness(&found, has_port);
             if has_port || (fitness > best && step != barred) {
                 (state, index, best) = (found.state, found.index, fitness);
             }
@@ -142,18 +140,25 @@ impl<I: Image, T: NatTable> Opening<'_, I, T> {
     }
 
     #[inline(always)]
-    fn fitness(&self, found: &Found) -> u32 {
-        let (state, age) = (found.state, found.age(self.header.hz));
+    fn fitness(&self, found: &Found, has_port: bool) -> u32 {
+        let (state, age, hz) = (found.state, found.age(self.header.hz), self.header.hz);
         // Another CPU may have seen a later time.
-        let silence = (self.now.wrapping_sub(age.seen) as i32).max(0) as u32;
+        let silence =
+            (self.now.wrapping_sub(age.seen) as i32).clamp(0, fitness::RIPE as i32 / 2) as u32;
+        let is_ripe = match state.is_over() {
+            // Once its last ACK has arrived. Taken for another port, it could no longer tell
+            // what the backend remembers of its own.
+            true => has_port && silence > hz / 4,
+            // A handshake finishes in this time, even with a packet lost.
+            false => silence > 3 * hz,
+        };
         match () {
             () if !state.is_present() => fitness::EMPTY,
             () if state.is_busy() => fitness::NEVER,
             () if age.is_expired(self.now) => fitness::EXPIRED,
             () if state.is_open() => fitness::NEVER,
-            // It needs only long enough for its last ACK to arrive.
-            () if state.is_over() => 1 + silence + self.a_while() - self.header.hz / 4,
-            () => 1 + silence,
+            () if is_ripe => fitness::RIPE + silence,
+            () => fitness::WEAK + silence,
         }
     }
 

@@ -3,5 +3,6 @@
 
 mod history;
 mod listens;
+mod nat;
 mod rig;
 mod rules;

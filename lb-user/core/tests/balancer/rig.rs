@@ -114,16 +114,16 @@ impl Facts for World {
 }
 
 impl World {
-    fn flows(&self) -> FlowTable<'_> {
+    pub fn flows(&self) -> FlowTable<'_> {
         FlowTable { buckets: &self.buckets, details: &self.details }
     }
 
-    fn moment(&self) -> Now {
+    pub fn moment(&self) -> Now {
         Now { moment: Moment(self.now), hz: HZ, wall: SystemTime::UNIX_EPOCH }
     }
 }
 
-fn empty<const N: usize>(count: u32) -> Vec<[Shared; N]> {
+pub fn empty<const N: usize>(count: u32) -> Vec<[Shared; N]> {
     (0..count).map(|_| std::array::from_fn(|_| Shared::default())).collect()
 }
 
@@ -191,6 +191,7 @@ impl Rig {
         random.fill(bytemuck::bytes_of_mut(&mut secret));
         // The flow table's clock wraps within most tests.
         let mut world = World { now: (1 << 32) - random.u64(..3000), ..World::default() };
+        world.network.ephemeral_ports = Some(32768..=60999);
         let balancer = Legacy::default().configure(&blueprint(file, None), false, world.moment());
         let balancer = balancer.unwrap().step(&world, world.moment(), Scope::All);
         let buckets = Sizes::of(balancer.config()).buckets;
@@ -300,6 +301,10 @@ impl Rig {
         self.step(Scope::Deadlines);
         self.sweep = None;
         self.sweep_some(usize::MAX);
+    }
+
+    pub fn image(&self) -> &[u8] {
+        self.memory.bytes()
     }
 
     /// Of the first service.
