@@ -98,13 +98,11 @@ fn refuse_overlaps(mut listens: Vec<OwnedListen>) -> Result<()> {
 /// Packets for a service's address come to the balancer, so no backend can be reached at one.
 fn refuse_loops(services: &[Arc<ServiceConfig>], listens: &[OwnedListen]) -> Result<()> {
     let by_address: FxHashMap<_, _> = listens.iter().map(|it| (it.0.address, it)).collect();
-    // A NAT backend on the balancer's own address needs another remedy, which `run` gives.
-    let direct = services.iter().filter(|service| !service.forward.is_nat());
-    for backend in direct.flat_map(|service| &service.backends) {
+    for backend in services.iter().flat_map(|service| &service.backends) {
         if let Some((listen, owner)) = by_address.get(&backend.address) {
             let message = format!(
                 "backend {} is an address that service {owner:?} listens on at {}; write the \
-                 backend's own address",
+                 backend's own address, which must be on another host or in a namespace",
                 backend.address, listen.location
             );
             return Err(ConfigError::at(&backend.location, message));

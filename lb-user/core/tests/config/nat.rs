@@ -57,6 +57,7 @@ fn refusals() {
     assert_lines_refused(&[
         ("backends = '10.0.0.1:0'\nforward = 'dnat'", "from 1 to 65535"),
         ("backends = '10.0.0.1:80-90'\nforward = 'dnat'", "has an invalid port"),
+        ("backends = '192.0.2.10:8080'\nforward = 'full-nat'", "must be on another host"),
         ("backends = '0.0.0.0:80'\nforward = 'full-nat'", "is the wildcard address"),
         ("backends = ['10.0.0.1:81', '10.0.0.1:081']\nforward = 'dnat'", "10.0.0.1:81 is already"),
         ("backends = '2001:db8::1'\nforward = 'dnat'", "write forward = \"full-nat\""),
