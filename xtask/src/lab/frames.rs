@@ -2,7 +2,9 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use etherparse::{IpHeaders, PacketBuilder};
+use etherparse::{IpHeaders, PacketBuilder, PacketBuilderStep};
+
+use super::{Control, Packet, Transport};
 
 pub const CLIENT_SIDE_MAC: [u8; 6] = [2, 0, 0, 0, 0, 0xc1];
 pub const BALANCER_SIDE_MAC: [u8; 6] = [2, 0, 0, 0, 0, 0xba];
@@ -17,22 +19,21 @@ pub enum Kind {
 
 /// The two addresses must be of one family. IPv4 has "don't fragment" set.
 pub fn frame(kind: Kind, client: SocketAddr, service: SocketAddr, payload: &[u8]) -> Vec<u8> {
+    let transport = match kind {
+        Kind::Syn => Transport::syn(1),
+        Kind::Ack => Transport::Tcp { control: None, sequence: 1, ack: Some(1) },
+        Kind::Fin => Transport::Tcp { control: Some(Control::Fin), sequence: 1, ack: Some(1) },
+        Kind::Udp => Transport::UDP,
+    };
+    Packet::new(transport, client, service).carrying(payload).frame()
+}
+
+/// The Ethernet and IP headers of a frame that comes to the balancer.
+pub fn addressed(from: IpAddr, to: IpAddr, ttl: u8) -> PacketBuilderStep<IpHeaders> {
     let ethernet = PacketBuilder::ethernet2(CLIENT_SIDE_MAC, BALANCER_SIDE_MAC);
-    let ip = match (client.ip(), service.ip()) {
-        (IpAddr::V4(from), IpAddr::V4(to)) => ethernet.ipv4(from.octets(), to.octets(), 64),
-        (IpAddr::V6(from), IpAddr::V6(to)) => ethernet.ipv6(from.octets(), to.octets(), 64),
-        _ => panic!("{client} and {service} are of different families"),
-    };
-    let mut frame = Vec::new();
-    let tcp = |ip: etherparse::PacketBuilderStep<IpHeaders>| {
-        ip.tcp(client.port(), service.port(), 1, 1024)
-    };
-    match kind {
-        Kind::Syn => tcp(ip).syn().write(&mut frame, payload),
-        Kind::Ack => tcp(ip).ack(1).write(&mut frame, payload),
-        Kind::Fin => tcp(ip).ack(1).fin().write(&mut frame, payload),
-        Kind::Udp => ip.udp(client.port(), service.port()).write(&mut frame, payload),
+    match (from, to) {
+        (IpAddr::V4(from), IpAddr::V4(to)) => ethernet.ipv4(from.octets(), to.octets(), ttl),
+        (IpAddr::V6(from), IpAddr::V6(to)) => ethernet.ipv6(from.octets(), to.octets(), ttl),
+        _ => panic!("{from} and {to} are of different families"),
     }
-    .expect("the payload fits a packet");
-    frame
 }

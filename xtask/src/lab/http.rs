@@ -5,7 +5,7 @@ use std::{
     net::{Ipv4Addr, SocketAddr, TcpStream},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::{Node, Process, wait_until};
 
@@ -23,15 +23,30 @@ impl Node {
     /// |---|---|
     /// | `/` | The node's name |
     /// | `/client` | The client's address |
+    /// | `/echo?TEXT` | The text, the client's port and the server's |
     /// | `/files/NAME` | GET and PUT below [`WEB_ROOT`] |
     pub fn start_nginx(&self) -> Result<Process> {
-        self.write(CONFIG, include_str!("nginx.conf").replace("@NAME@", &self.name))?;
-        let mut nginx = self.spawn(&format!("nginx -e stderr -c {CONFIG}"))?;
-        wait_until("nginx listens", || {
-            ensure!(nginx.is_running()?, "nginx ended: {}", nginx.log());
-            self.enter(|| Ok(TcpStream::connect((Ipv4Addr::LOCALHOST, 80)).is_ok()))
+        self.start_nginx_on(&[80])
+    }
+
+    /// The same on other ports.
+    pub fn start_nginx_on(&self, ports: &[u16]) -> Result<Process> {
+        let listen = |port| format!("listen {port}; listen [::]:{port};");
+        let listens: String = ports.iter().map(listen).collect();
+        let config = include_str!("nginx.conf").replace("@NAME@", &self.name);
+        self.write(CONFIG, config.replace("@LISTENS@", &listens))?;
+        let last_port = *ports.last().context("nginx needs a port")?;
+        self.start_server(&format!("nginx -e stderr -c {CONFIG}"), last_port)
+    }
+
+    /// Starts a command, and returns once it listens on that TCP port.
+    pub fn start_server(&self, line: &str, port: u16) -> Result<Process> {
+        let mut server = self.spawn(line)?;
+        wait_until(&format!("`{line}` listens"), || {
+            ensure!(server.is_running()?, "`{line}` ended: {}", server.log());
+            self.enter(|| Ok(TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok()))
         })?;
-        Ok(nginx)
+        Ok(server)
     }
 
     /// Runs curl, which must succeed, and returns the trimmed body.

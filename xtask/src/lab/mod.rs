@@ -8,6 +8,7 @@ mod frames;
 mod http;
 mod namespaces;
 mod node;
+mod packet;
 mod process;
 mod topology;
 mod turnout;
@@ -21,9 +22,10 @@ pub use nix::sys::signal::Signal;
 
 pub use self::{
     address::{Addresses, Family, SECOND_SERVICE, SERVICE, Subnet},
-    frames::{BALANCER_SIDE_MAC, CLIENT_SIDE_MAC, Kind, frame},
+    frames::{BALANCER_SIDE_MAC, CLIENT_SIDE_MAC, Kind, addressed, frame},
     http::{Spread, WEB_ROOT},
     node::Node,
+    packet::{Control, Packet, Transport},
     process::{Output, Process},
     topology::{INTERFACE, Lab, LabBuilder, MinimalLab, SECOND_INTERFACE},
     turnout::Turnout,

@@ -79,9 +79,13 @@ impl Turnout {
         format!("turnout --instance {} {args}", self.instance)
     }
 
-    /// `status --json`.
+    /// What a subcommand prints with `--json`.
+    pub fn json(&self, args: &str) -> Result<Value> {
+        Ok(serde_json::from_str(&self.run(&format!("{args} --json"))?)?)
+    }
+
     pub fn status(&self) -> Result<Value> {
-        Ok(serde_json::from_str(&self.run("status --json")?)?)
+        self.json("status")
     }
 
     /// One service's part of the status.

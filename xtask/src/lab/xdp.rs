@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use aya::programs::{TestRun, TestRunOptions, Xdp, loaded_programs};
 use aya_obj::programs::XdpAttachType;
 
-use super::Node;
+use super::{Node, Packet};
 
 #[derive(Debug, PartialEq)]
 pub enum Outcome {
@@ -33,6 +33,14 @@ impl Node {
 }
 
 impl AttachedProgram {
+    /// What a NAT service makes of `packet`, which it must not drop.
+    pub fn translate(&self, packet: &Packet) -> Result<Packet> {
+        match self.run(&packet.frame())? {
+            Outcome::Sent(frame) => Packet::decode(&frame),
+            other => bail!("{packet:?} was not sent but {other:02x?}"),
+        }
+    }
+
     pub fn run(&self, frame: &[u8]) -> Result<Outcome> {
         const MOST_GROWTH: usize = 256;
         let mut out = vec![0; frame.len() + MOST_GROWTH];

@@ -1,5 +1,7 @@
 //! The system packages that the lab runs.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, bail};
 
 use crate::{host, root};
@@ -11,13 +13,30 @@ struct Tool {
     pacman: &'static str,
 }
 
-const TOOLS: [Tool; 6] = [
+const TOOLS: [Tool; 10] = [
     Tool { program: "curl", apt: "curl", dnf: "curl", pacman: "curl" },
+    Tool { program: "dig", apt: "bind9-dnsutils", dnf: "bind-utils", pacman: "bind" },
+    Tool { program: "dnsmasq", apt: "dnsmasq-base", dnf: "dnsmasq", pacman: "dnsmasq" },
     Tool { program: "ethtool", apt: "ethtool", dnf: "ethtool", pacman: "ethtool" },
     Tool { program: "ip", apt: "iproute2", dnf: "iproute", pacman: "iproute2" },
+    Tool { program: "nft", apt: "nftables", dnf: "nftables", pacman: "nftables" },
     Tool { program: "nginx", apt: "nginx-light", dnf: "nginx", pacman: "nginx" },
+    Tool { program: "redis-server", apt: "redis-server", dnf: "redis", pacman: "redis" },
     Tool { program: "setpriv", apt: "util-linux", dnf: "util-linux", pacman: "util-linux" },
     Tool { program: "tc", apt: "iproute2", dnf: "iproute-tc", pacman: "iproute2" },
+];
+
+const STREAM_MODULE: &str = "ngx_stream_module.so";
+
+const BENCH_TOOLS: [Tool; 3] = [
+    Tool { program: "haproxy", apt: "haproxy", dnf: "haproxy", pacman: "haproxy" },
+    Tool {
+        program: STREAM_MODULE,
+        apt: "libnginx-mod-stream",
+        dnf: "nginx-mod-stream",
+        pacman: "nginx-mod-stream",
+    },
+    Tool { program: "wrk", apt: "wrk", dnf: "wrk", pacman: "wrk" },
 ];
 
 /// Debian's packages start their services, unless `policy-rc.d` forbids it, and enable them.
@@ -32,13 +51,29 @@ if [ ! -e $policy ]; then
 fi
 apt-get update -qq || echo "Trying with the package lists at hand" >&2
 DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
-case "$*" in *nginx*)
-    systemctl disable nginx 2> /dev/null || update-rc.d nginx disable || true
-esac
+for service in haproxy nginx redis-server; do
+    case " $*" in *" $service"*)
+        systemctl disable $service 2> /dev/null || update-rc.d $service disable || true
+    esac
+done
 "#;
 
 pub fn lab_tools() -> Result<()> {
-    let missing: Vec<_> = TOOLS.iter().filter(|tool| host::find(tool.program).is_none()).collect();
+    install(&TOOLS)
+}
+
+pub fn bench_tools() -> Result<()> {
+    install(&BENCH_TOOLS)
+}
+
+pub fn nginx_stream_module() -> Option<PathBuf> {
+    let places = ["lib", "lib64"].map(|lib| format!("/usr/{lib}/nginx/modules/{STREAM_MODULE}"));
+    places.into_iter().map(PathBuf::from).find(|file| file.is_file())
+}
+
+fn install(tools: &[Tool]) -> Result<()> {
+    let find = |name| if name == STREAM_MODULE { nginx_stream_module() } else { host::find(name) };
+    let missing: Vec<_> = tools.iter().filter(|tool| find(tool.program).is_none()).collect();
     if missing.is_empty() {
         return Ok(());
     }

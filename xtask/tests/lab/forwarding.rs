@@ -5,7 +5,10 @@
 use anyhow::Result;
 use xtask::lab::{Family, Lab, SERVICE, Subnet, Turnout, WEB_ROOT};
 
-use crate::farm::{Farm, WEB, service, web_config};
+use crate::{
+    farm::{Farm, WEB, service, web_config},
+    support::learned_mtu,
+};
 
 /// One test of each kind for each way of forwarding: XDP mode, `forward`, the service's family,
 /// and that of the backends' addresses.
@@ -119,14 +122,12 @@ impl Path {
         farm.client.curl(&format!("--output /run/lab/down http://{web}/files/big"))?;
         assert!(farm.client.read("/run/lab/down")? == file);
 
-        let route = farm.client.run(&format!("ip route get {}", web.ip()))?;
-        let learned_mtu = route.split_whitespace().skip_while(|word| *word != "mtu").nth(1);
         let expected = match (self.forward, self.backends) {
             ("l2", _) => None,
-            (_, Family::V4) => Some("1480"),
-            (_, Family::V6) => Some("1460"),
+            (_, Family::V4) => Some(1480),
+            (_, Family::V6) => Some(1460),
         };
-        assert_eq!(learned_mtu, expected, "{route}");
+        assert_eq!(learned_mtu(&farm.client, web.ip())?, expected);
         Ok(())
     }
 }

@@ -11,6 +11,7 @@ mod forwarding;
 mod health;
 mod isolation;
 mod lifecycle;
+mod nat;
 mod packets;
 mod reload;
 mod reserved_ports;

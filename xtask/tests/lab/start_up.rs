@@ -3,22 +3,13 @@
 //! `client -- router -- balancer, web-1`
 
 use anyhow::Result;
-use xtask::lab::{Lab, Node, Turnout, wait_until};
+use xtask::lab::{Lab, Turnout, wait_until};
 
 use crate::{
     farm::{Farm, WEB, web_config, web_service},
     foreign_xdp,
-    support::{assert_refused, footprint, turnout_as_nobody},
+    support::{assert_refused, expect_refusal, footprint, turnout_as_nobody},
 };
-
-fn expect_refusal(balancer: &Node, config: &str, words: &[&str]) -> Result<()> {
-    let before = footprint(balancer)?;
-    let turnout = Turnout::instance(balancer, "refused");
-    turnout.write(config)?;
-    assert_refused(&turnout.try_run(&format!("run {}", turnout.file()))?, words);
-    assert_eq!(footprint(balancer)?, before);
-    Ok(())
-}
 
 #[test]
 fn without_root_only_check_works() -> Result<()> {

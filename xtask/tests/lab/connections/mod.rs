@@ -5,6 +5,6 @@ mod drains;
 mod reports;
 mod resizing;
 mod restarts;
-mod rig;
+pub mod rig;
 mod rules;
 mod storm;

@@ -142,7 +142,7 @@ impl Storm {
     fn rage_with_floods(&mut self, at_flood: impl Fn(&Rig) -> Result<()>) -> Result<Tally> {
         let crowd = Crowd::start(&self.rig, Transport::Tcp, HELD, Duration::from_millis(8))?;
         for _ in 0..2 {
-            let flood = Flood::start(&self.rig)?;
+            let flood = Flood::start(&self.rig.lab)?;
             self.rage(CHANGES / 2 - 5)?;
             at_flood(&self.rig)?;
             eprintln!("the floods sent {} packets", flood.stop()?.packets);

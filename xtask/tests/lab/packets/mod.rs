@@ -2,6 +2,7 @@
 //! `BPF_PROG_TEST_RUN`. etherparse builds the frames and decodes the results.
 
 mod changes;
+mod nat;
 mod odd;
 mod rewrite;
 

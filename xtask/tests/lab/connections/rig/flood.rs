@@ -5,9 +5,9 @@ use std::{net::Ipv4Addr, time::Duration};
 use anyhow::Result;
 use etherparse::PacketBuilder;
 use socket2::{Domain, Protocol, Socket, Type};
-use xtask::lab::{Family, SERVICE};
+use xtask::lab::{Family, Lab, SERVICE};
 
-use super::{Background, PORT, Rig};
+use super::{Background, PORT};
 
 /// Set aside for benchmarks by RFC 2544, as a /15.
 const SOURCES: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 0);
@@ -21,10 +21,10 @@ pub struct Flood {
 }
 
 impl Flood {
-    pub fn start(rig: &Rig) -> Result<Background<Self>> {
-        rig.lab.router.run(&format!("ip route replace blackhole {SOURCES}/15"))?;
+    pub fn start(lab: &Lab) -> Result<Background<Self>> {
+        lab.router.run(&format!("ip route replace blackhole {SOURCES}/15"))?;
         let whole_packets = Some(Protocol::from(nix::libc::IPPROTO_RAW));
-        let client = &rig.lab.client;
+        let client = &lab.client;
         let socket = client.enter(|| Ok(Socket::new(Domain::IPV4, Type::RAW, whole_packets)?))?;
         Ok(Background::start(client, PAUSE, Self { socket, packets: 0 }, Self::burst))
     }

@@ -111,7 +111,7 @@ impl Rig {
     }
 
     pub fn json(&self, command: &str) -> Result<Value> {
-        Ok(serde_json::from_str(&self.turnout.run(&format!("{command} --json"))?)?)
+        self.turnout.json(command)
     }
 
     /// The tracked flows' clients and backends, in order.

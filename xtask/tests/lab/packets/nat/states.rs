@@ -1,0 +1,98 @@
+//! What establishes a flow, and what a segment without one is told.
+
+use anyhow::Result;
+use serde_json::Value;
+use xtask::lab::{Control, Packet, Transport};
+
+use super::Bench;
+use crate::{
+    nat::site::{Mode, in_every_mode},
+    packets::client,
+};
+
+in_every_mode!(a_segment_without_a_flow_is_reset);
+
+fn only_flow(bench: &Bench) -> Result<Value> {
+    let listed = bench.turnout.json("flows")?;
+    assert_eq!(listed["total"], 1, "{listed}");
+    Ok(listed["flows"][0].clone())
+}
+
+#[test]
+fn only_the_correct_ack_establishes() -> Result<()> {
+    let mode = Mode::FULL_4;
+    let bench = Bench::nat(mode)?;
+    let syn = Packet::new(Transport::syn(1000), client(mode.service, 1), mode.web());
+    let ack = |ack| {
+        let transport = Transport::Tcp { control: None, sequence: 1001, ack: Some(ack) };
+        Packet { transport, ..syn.clone() }.frame()
+    };
+    let arrived = bench.translate(&syn)?;
+    assert_eq!(only_flow(&bench)?["source"], arrived.from.to_string());
+    for guess in [0, 1, 70_001] {
+        bench.program.run(&ack(guess))?;
+    }
+    assert_eq!(only_flow(&bench)?["state"], "opening");
+
+    let transport =
+        Transport::Tcp { control: Some(Control::Syn), sequence: 70_000, ack: Some(1001) };
+    bench.translate(&Packet { transport, ..arrived.answer() })?;
+    for guess in [0, 70_000, 70_001 + (1 << 16), 70_001 + (1 << 24), 70_001 + (1 << 31)] {
+        bench.program.run(&ack(guess))?;
+        assert_eq!(only_flow(&bench)?["state"], "opening", "after {guess}");
+    }
+
+    bench.sent(&ack(70_001))?;
+    assert_eq!(only_flow(&bench)?["state"], "open");
+    assert_eq!(bench.turnout.service("web")?["tracked_flows"], 1);
+    Ok(())
+}
+
+#[test]
+fn a_repeated_syn_keeps_its_translation() -> Result<()> {
+    let mode = Mode::FULL_4;
+    let bench = Bench::nat(mode)?;
+    let syn = Packet::new(Transport::syn(1000), client(mode.service, 1), mode.web());
+    let first = bench.translate(&syn)?;
+    assert_eq!(bench.translate(&syn)?, first);
+    bench.translate(&first.answer())?;
+    assert_eq!(bench.translate(&syn)?, first);
+    Ok(())
+}
+
+#[test]
+fn a_blind_syn_or_reset_does_not_end_a_connection() -> Result<()> {
+    let mode = Mode::FULL_4;
+    let bench = Bench::nat(mode)?;
+    let flow = bench.connect(client(mode.service, 1), mode.web())?;
+    for control in [Control::Syn, Control::Reset] {
+        let transport = Transport::Tcp { control: Some(control), sequence: 1 << 31, ack: None };
+        bench.program.run(&Packet { transport, ..flow.sent.clone() }.frame())?;
+        bench.assert_alive(&flow)?;
+        assert_eq!(only_flow(&bench)?["state"], "open", "after a {control:?}");
+    }
+    Ok(())
+}
+
+fn a_segment_without_a_flow_is_reset(mode: Mode) -> Result<()> {
+    let bench = Bench::nat(mode)?;
+    let segment = |control| {
+        let transport = Transport::Tcp { control, sequence: 5, ack: Some(77) };
+        Packet::new(transport, client(mode.service, 1), mode.web()).carrying(b"data")
+    };
+    let answer = bench.translate(&segment(None))?;
+    assert_eq!((answer.from, answer.to), (mode.web(), client(mode.service, 1)));
+    // RFC 9293, 3.10.7.1.
+    assert!(
+        matches!(
+            answer.transport,
+            Transport::Tcp { control: Some(Control::Reset), sequence: 77, .. }
+        ),
+        "{answer:?}"
+    );
+    assert_eq!(answer.payload, b"");
+
+    bench.assert_dropped(&segment(Some(Control::Reset)).frame());
+    bench.assert_drops(&[("no_flow", 2)]);
+    Ok(())
+}
