@@ -104,7 +104,8 @@ fn reply(frame: Frame, image: &impl Image, directory: &Directory, scratch: &mut 
     let Scratch { packet, out, .. } = scratch;
     out.flow = packet.flow.reversed();
     let Some(reply) = Reply::look(image, directory, packet.protocol, &Translations, out) else {
-        return stray(frame, image, directory, packet);
+        let is_ours = is_for_routed_source(image, directory, &packet.flow);
+        return if is_ours { refuse(frame, CounterId::HOST, packet) } else { PASS };
     };
     let counters = reply.lane.counters;
     if packet.hop_limit <= 1 {
@@ -192,11 +193,9 @@ fn refuse(frame: Frame, counters: CounterId, packet: &Parsed) -> Action {
     }
 }
 
-/// A packet of no flow. On an address of its own, the host answers it.
+/// Whether a packet goes to a `source` that the host does not hold, and so will not answer for.
 #[inline(never)]
-fn stray(frame: Frame, image: &impl Image, directory: &Directory, packet: &Parsed) -> Action {
-    match directory.nat.route(image, &packet.flow.service, packet.flow.family, 0) {
-        Some((_, route)) if route.is_source != 0 => refuse(frame, CounterId::HOST, packet),
-        _ => PASS,
-    }
+fn is_for_routed_source(image: &impl Image, directory: &Directory, flow: &Flow) -> bool {
+    let route = directory.nat.route(image, &flow.service, flow.family, 0);
+    route.is_some_and(|(_, route)| route.is_source != 0)
 }
