@@ -16,3 +16,4 @@ mod packets;
 mod reload;
 mod reserved_ports;
 mod start_up;
+mod verifier;
