@@ -6,6 +6,7 @@ mod compile;
 mod demo;
 mod lint;
 mod test;
+mod vm;
 
 use std::process::ExitCode;
 
@@ -26,6 +27,8 @@ enum Chore {
     Lint,
     /// Run every test, those in network namespaces as root
     Test(test::Args),
+    /// Run lab tests on Linux 6.1 or 6.12, in a virtual machine
+    Vm(vm::Args),
 }
 
 impl Chore {
@@ -36,6 +39,7 @@ impl Chore {
             Self::Demo => demo::run(),
             Self::Lint => lint::run(),
             Self::Test(args) => test::run(&args),
+            Self::Vm(args) => vm::run(&args),
         }
     }
 }
