@@ -15,7 +15,7 @@ impl Columns {
         let mut columns = Self { used: Vec::new(), searched: [0; 2] };
         columns.mark(0, CounterId::HOST_COLUMNS as usize);
         for service in services {
-            columns.mark(service.counters as usize, CounterId::SERVICE_COLUMNS as usize);
+            columns.mark(service.counters().0 as usize, CounterId::SERVICE_COLUMNS as usize);
             for (_, member) in service.members() {
                 columns.mark(member.counter().0 as usize, 1);
             }

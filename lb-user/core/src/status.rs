@@ -13,6 +13,12 @@ use crate::{
     state::{Balancer, Condition, Service, ServiceState},
 };
 
+/// Why NAT refuses new flows, and what to add.
+pub const SHORTAGES: [(DropReason, &str); 2] = [
+    (DropReason::NoPort, "source ports ran out; add addresses to `source`, or add backends"),
+    (DropReason::TableFull, "the NAT table ran out of room; raise `max_flows`"),
+];
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
     pub interfaces: Vec<InterfaceStatus>,
@@ -106,7 +112,7 @@ impl<F: Facts> Readings<'_, F> {
 
     fn service(&self, service: &Service) -> ServiceStatus {
         let state = &service.state;
-        let counters = CounterId(state.counters);
+        let counters = state.counters();
         let flows = self.census.flows(&state.name);
         let mut slots = vec![0; state.members.len()];
         state.table.iter().for_each(|owner| slots[owner.index()] += 1);

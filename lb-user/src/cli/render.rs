@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use comfy_table::{CellAlignment, Table, presets::NOTHING};
-use lb_common::counters::DropReason;
 use lb_core::{
     flows::FlowList,
     state::Plan,
-    status::{ServiceStatus, Status},
+    status::{SHORTAGES, ServiceStatus, Status},
 };
 
 use crate::text::count;
@@ -79,13 +78,9 @@ fn service(service: &ServiceStatus) -> String {
         ));
     }
     lines.extend(drops(&service.drops));
-    let remedies = [
-        (DropReason::NoPort, "source ports ran out; add addresses to `source`, or add backends"),
-        (DropReason::TableFull, "the NAT table ran out of room; raise `max_flows`"),
-    ];
-    for (reason, remedy) in remedies {
+    for (reason, remedy) in SHORTAGES {
         if service.drops.get(reason.name()).is_some_and(|refused| *refused > 0) {
-            lines.push(format!("new flows were refused because {remedy}"));
+            lines.push(format!("new flows were refused: {remedy}"));
         }
     }
     lines.join("\n")

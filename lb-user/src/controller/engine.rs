@@ -17,6 +17,7 @@ use super::{
     events,
     handle::{Command, DetachRequest, Freshness, Handle, Reply, Snapshot},
     monitor::{Monitor, News},
+    shortages::Shortages,
     sweeper::{Progress, Sweeper},
 };
 use crate::{
@@ -35,6 +36,7 @@ pub struct Engine {
     kernel: Arc<Kernel>,
     monitor: Monitor,
     sweeper: Sweeper,
+    shortages: Shortages,
     drain_file: DrainFile,
     reserved_ports: ReservedPorts,
     commands: mpsc::UnboundedReceiver<Command>,
@@ -69,6 +71,7 @@ impl Engine {
             kernel,
             monitor,
             sweeper,
+            shortages: Shortages::default(),
             drain_file,
             reserved_ports,
             commands,
@@ -171,6 +174,7 @@ impl Engine {
             if self.balancer.addresses().count() != members {
                 self.follow_backends();
             }
+            self.shortages.report(&self.balancer, self.data_plane.shared());
             waiting.into_iter().for_each(|reply| drop(reply.send(self.snapshot())));
         }
         Ok(())

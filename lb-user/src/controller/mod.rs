@@ -12,6 +12,7 @@ mod events;
 mod handle;
 mod monitor;
 mod severed;
+mod shortages;
 mod start;
 mod sweeper;
 

@@ -4,10 +4,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bytemuck::Zeroable;
-use lb_common::{
-    counters::CounterId,
-    image::{Backend, Lane, Number, Slot},
-};
+use lb_common::image::{Backend, Lane, Number, Slot};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -148,7 +145,7 @@ impl<'a> ServiceBlock<'a> {
             always: if state.recording == Recording::Always { Slot::HELD } else { 0 },
             id: state.id,
             life: idle + (1 << epoch_shift),
-            counters: CounterId(self.service.state.counters),
+            counters: self.service.state.counters(),
             backends: self.service.state.members.len() as u16,
             epoch_shift: epoch_shift as u8,
             header_length: if state.protocol == Protocol::Tcp { 20 } else { 8 },

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lb_common::image::Number;
+use lb_common::{counters::CounterId, image::Number};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -37,7 +37,7 @@ pub struct ServiceState {
     pub(super) listens: Arc<[Listen]>,
     pub(super) setup: Arc<Setup>,
     /// The first of the service's own counter columns.
-    pub(crate) counters: u32,
+    pub(super) counters: u32,
     /// By number, so the first is always `None`.
     pub members: Vec<Option<Member>>,
     pub lanes: Vec<LaneState>,
@@ -47,6 +47,10 @@ pub struct ServiceState {
 }
 
 impl ServiceState {
+    pub fn counters(&self) -> CounterId {
+        CounterId(self.counters)
+    }
+
     pub fn members(&self) -> impl Iterator<Item = (Number, &Member)> {
         let numbered = self.members.iter().zip(0..);
         numbered.filter_map(|(member, number)| Some((Number(number), member.as_ref()?)))
