@@ -84,6 +84,26 @@ fn look_up<I: Image>(
     Tracking { lane, slot, segment, place, key }.decide(image, tracker).unwrap_or(Number::NONE)
 }
 
+/// The backend that a flow is on, for an ICMP error. Nothing is recorded or renewed.
+#[inline(always)]
+pub fn look<'a, I: Image>(
+    image: &'a I,
+    directory: &Directory,
+    lane: &Lane,
+    flow: &Flow,
+    tracker: &impl Tracker,
+) -> Option<&'a Backend> {
+    let slot = lane.slot_of(image, directory, flow)?;
+    let recorded = || {
+        let header = image.header().filter(|_| !slot.is_settled())?;
+        let place = Place::of(flow, lane.id, header, header.bucket_mask);
+        let bucket = tracker.bucket(place.bucket)?;
+        let cell = Cell::new(bucket, tracker.details(place.bucket)?, place.find(bucket)?.0);
+        uncut_backend(image, lane, cell.entry).filter(|_| !cell.age().is_expired(tracker.now()))
+    };
+    recorded().or(lane.backend(image, slot.previous()))
+}
+
 #[inline(always)]
 fn records(lane: &Lane, slot: Slot) -> bool {
     slot.is_moving() || lane.records_always()

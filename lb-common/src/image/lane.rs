@@ -2,8 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Backend, Image, Number};
-use crate::counters::CounterId;
+use super::{Backend, Directory, Image, Number};
+use crate::{counters::CounterId, flow::Flow, hash::scale};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -42,6 +42,12 @@ impl Lane {
         let byte = u64::from(index).wrapping_shl(self.slot_shift.into());
         let word = *image.at::<u32>(self.table.wrapping_add(byte & !3))?;
         Some(Slot(word.wrapping_shr(byte as u32 * 8) & self.slot_mask | self.always))
+    }
+
+    #[inline(always)]
+    pub fn slot_of(&self, image: &impl Image, directory: &Directory, flow: &Flow) -> Option<Slot> {
+        let hash = directory.slot_hash.of(&flow.client, flow.family, flow.ports.0);
+        self.slot(image, scale(hash, self.size))
     }
 
     #[inline(always)]

@@ -4,7 +4,6 @@ use super::{Found, Link, Links, NatTable, Set, Signals, State, open::Opening};
 use crate::{
     counters::DropReason,
     flow::{Flow, TCP, flags},
-    hash::scale,
     image::{Backend, Directory, Header, Image, Lane, ListenKey, Number, Route},
     tracking::Tick,
 };
@@ -78,9 +77,7 @@ impl<'a, I: Image, T: NatTable> Request<'a, '_, I, T> {
 
     #[inline(always)]
     fn current(&self) -> Option<Number> {
-        let Flow { client, family, ports, .. } = self.outside;
-        let hash = self.directory.slot_hash.of(client, *family, ports.0);
-        Some(self.lane.slot(self.image, scale(hash, self.lane.size))?.current())
+        Some(self.lane.slot_of(self.image, self.directory, self.outside)?.current())
     }
 
     /// A SYN on an open flow is left to the backend, since anyone can forge one.

@@ -204,3 +204,29 @@ fn the_balancers_own_traffic_passes() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_download_finds_its_way_through_a_narrow_hop() -> Result<()> {
+    for (forward, family) in
+        [("l2", Family::V4), ("ipip", Family::V4), ("l2", Family::V6), ("ipip", Family::V6)]
+    {
+        let farm = Farm::new(3)?;
+        let web = SERVICE.port(family, 80);
+        let path = Path { xdp: "native", forward, service: family, backends: family };
+        let _turnout = path.start(&farm, &web.to_string(), "")?;
+        // The client does not know, so only the router's ICMP errors can tell a backend.
+        farm.router.run("ip link set clients mtu 1280")?;
+        let file = vec![7; 1 << 20];
+        for backend in &farm.backends {
+            backend.write(format!("{WEB_ROOT}/files/big"), &file)?;
+        }
+        for _ in 0..6 {
+            farm.client.curl(&format!("--output /run/lab/down http://{web}/files/big"))?;
+            assert!(farm.client.read("/run/lab/down")? == file);
+        }
+        let client = farm.client.address.of(family);
+        let learned = farm.backends.iter().map(|backend| learned_mtu(backend, client));
+        assert!(learned.collect::<Result<Vec<_>>>()?.contains(&Some(1280)));
+    }
+    Ok(())
+}

@@ -22,6 +22,8 @@ mod parse;
 #[cfg(target_arch = "bpf")]
 mod program;
 #[cfg(target_arch = "bpf")]
+mod quoted;
+#[cfg(target_arch = "bpf")]
 mod unmatched;
 #[cfg(target_arch = "bpf")]
 mod verdict;

@@ -22,6 +22,7 @@ use crate::{
     maps::{self, Flat, FlowTable, Mapped, Paged},
     nat,
     parse::{Ip, Ipv4, Ipv6, Transport, ether_type},
+    quoted::{self, Quoted},
     unmatched::unmatched,
     verdict::{Action, PASS, drop},
 };
@@ -94,7 +95,7 @@ fn serve<I: Ip>(
     forward::<I>(frame, lane, backend, length, hash)
 }
 
-/// IPv4 options and port ranges. Its own copy of `serve` spares the common one from merging
+/// IPv4 options, port ranges and ICMP errors. Its own copy of `serve` spares the common one from merging
 /// with it.
 #[inline(always)]
 fn balance_uncommon<I: Ip, M: Mapped>(frame: Frame) -> Action {
@@ -106,6 +107,11 @@ fn balance_uncommon<I: Ip, M: Mapped>(frame: Frame) -> Action {
         && lane.translates == 0
     {
         return serve(frame, &image, directory, lane, packet);
+    }
+    if let Some(image) = M::open()
+        && let Some(Quoted { lane, backend, length }) = quoted::find::<I>(frame, &image)
+    {
+        return forward::<I>(frame, lane, backend, length, 0);
     }
     maps::jump_to_nat(frame);
     unmatched::<M>(frame)

@@ -10,12 +10,12 @@ use std::{
 
 use bytemuck::Zeroable;
 use lb_common::{
-    choose::{Packet, choose, slot_hash},
+    choose::{Packet, choose, look, slot_hash},
     flow::{Address, Family, Flow, Ports, Segment},
-    hash::{FlowHash, scale},
+    hash::FlowHash,
     image::{Backend, Header, Image, Lane, ListenKey, Route},
     shared::Shared,
-    tracking::{Bucket, Cell, Details, FlowKey, Place, Tick, Tracker},
+    tracking::{Bucket, Details, Tick, Tracker},
 };
 use lb_core::{
     config::{self, At, Check, Forward, Protocol},
@@ -336,23 +336,8 @@ impl Rig {
 
     /// The backend of the flow's live entry, or else its slot's `previous`. Changes nothing.
     pub fn keeper(&self, tuple: Tuple) -> Option<IpAddr> {
-        let (image, lane, packet) =
-            (self.memory.bytes(), self.lane(tuple)?, Sent(tuple, Segment::Data));
-        let index = scale(slot_hash(image.directory()?, &packet), lane.size);
-        let slot = lane.slot(&image, index)?;
-        let place =
-            Place::of(&packet.flow(), lane.id, image.header()?, image.header()?.bucket_mask);
-        let (bucket, details) =
-            (self.world.bucket(place.bucket)?, self.world.details(place.bucket)?);
-        let recorded = place.find(bucket).and_then(|(cell, entry)| {
-            let cell = Cell::new(bucket, details, cell);
-            assert!(cell.holds(&FlowKey::new(&packet.flow(), lane.id, index)));
-            let backend = lane.backend(&image, entry.number())?;
-            let live = backend.generation == entry.generation()
-                && !cell.age().is_expired(self.world.now());
-            (live && !slot.is_settled()).then_some(backend)
-        });
-        address_of(recorded.or(lane.backend(&image, slot.previous()))?)
+        let (image, flow) = (self.memory.bytes(), Sent(tuple, Segment::Data).flow());
+        address_of(look(&image, image.directory()?, &self.lane(tuple)?, &flow, &self.world)?)
     }
 }
 

@@ -1,0 +1,48 @@
+//! ICMP errors about a backend's direct replies. They come to the service address, and go on to
+//! the backend of the flow that they quote, or it could never learn a path's MTU.
+
+use lb_common::{
+    choose::{Packet, look},
+    flow::{TCP, UDP},
+    image::{Backend, Image, Lane, ListenKey},
+};
+
+use crate::{
+    frame::{ETHERNET, Frame},
+    icmp::{self, Problem},
+    maps::FlowTable,
+    parse::Ip,
+};
+
+pub struct Quoted<'a> {
+    pub lane: &'a Lane,
+    pub backend: &'a Backend,
+    /// Of the error's IP packet.
+    pub length: u32,
+}
+
+/// `None` unless the frame is such an error, and fits the way to that backend.
+#[inline(never)]
+pub fn find<'a, I: Ip>(frame: Frame, image: &'a impl Image) -> Option<Quoted<'a>> {
+    let ip = I::of(frame).filter(|ip| ip.protocol() == icmp::protocol(I::FAMILY))?;
+    let (start, length) = (ETHERNET + ip.transport().ok()?.header_length() as usize, ip.length());
+    let header = frame.at::<8>(start)?;
+    Problem::read(I::FAMILY, header.get::<0, _>(), header.get::<1, _>(), 0)?;
+
+    let quote = I::at(frame, start + 8)?;
+    let (reply, protocol) = (quote.transport().ok()?, quote.protocol());
+    let quote_end = start + 8 + reply.header_length() as usize + 8;
+    let flow = reply.flow().reversed();
+    let is_whole = quote_end <= ETHERNET + length as usize && length as usize <= ip.remaining();
+    if !is_whole || !matches!(protocol, TCP | UDP) || !flow.service.is(&ip.destination(), I::FAMILY)
+    {
+        return None;
+    }
+    let directory = image.directory()?;
+    let key = ListenKey::port(I::FAMILY, protocol, flow.ports.service());
+    let lane =
+        directory.any_lane(image, &flow.service, I::FAMILY, key).filter(|l| l.translates == 0)?;
+    let backend = look(image, directory, lane, &flow, &FlowTable)?;
+    // No error may be answered with another.
+    (length <= backend.mtu.into()).then_some(Quoted { lane, backend, length })
+}
