@@ -12,7 +12,7 @@ use core::hint::cold_path;
 use crate::{
     flow::{Address, Family, Flow, Ports, Segment},
     hash::scale,
-    image::{Backend, Directory, Image, Lane, Number, Slot},
+    image::{Backend, Directory, Image, Lane, Number, Slot, Table},
     tracking::{Age, Cell, Entry, FlowKey, Place, Stamp, Tracker, failure_cell},
 };
 
@@ -134,7 +134,7 @@ impl Tracking<'_> {
 
         // Where the flow's later packets will go if the table stays as it is.
         let mut unchanged = slot.previous();
-        let mut writable = header.frozen == 0;
+        let mut writable = !header.is_frozen(Table::Tracked, now);
         let mut own = None;
         if let Some((index, _)) = place.find(bucket) {
             let cell = Cell::new(bucket, details, index);

@@ -18,7 +18,7 @@ pub use directory::{AddressInfo, Directory, Listen, ListenKey};
 pub use lane::{Lane, Slot};
 pub use nat::{List, NatDirectory, NatTarget, ReturnRoute, Source};
 
-use crate::hash::FlowHash;
+use crate::{hash::FlowHash, tracking::Tick};
 
 pub const MAGIC: u64 = u64::from_le_bytes(*b"turnout\0");
 /// Raised whenever the meaning of any pinned byte changes.
@@ -42,9 +42,9 @@ pub struct Header {
     pub version: u64,
     /// The offset of the [`Directory`] in force.
     pub root: u64,
-    /// Nonzero while a table of flows is being copied to another: entries are followed, but not
-    /// made or erased.
-    pub frozen: u64,
+    /// For each [`Table`]: 0, or the tick until which it is being copied to another. Its entries
+    /// are then followed, but not made or erased.
+    pub frozen_until: [u64; 2],
     /// The flow table's buckets, less one.
     pub bucket_mask: u32,
     /// The same for the NAT table's sets, and for its index's buckets.
@@ -53,6 +53,24 @@ pub struct Header {
     /// Ticks in a second.
     pub hz: u32,
     pub flow_hash: FlowHash,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Table {
+    Tracked,
+    Nat,
+}
+
+impl Header {
+    /// The longest that a freeze lasts unless it is renewed, so that a controller that is killed
+    /// leaves none behind.
+    pub const FREEZE_SECONDS: u32 = 2;
+
+    #[inline(always)]
+    pub fn is_frozen(&self, table: Table, now: Tick) -> bool {
+        let until = self.frozen_until[table as usize];
+        until != 0 && (until as Tick).wrapping_sub(now) <= Self::FREEZE_SECONDS * self.hz
+    }
 }
 
 /// Checked reads of an image.

@@ -1,10 +1,10 @@
 //! What a request or a reply becomes.
 
-use super::{Found, Link, Links, NatTable, Set, Signals, State, open::Opening};
+use super::{Found, Link, Links, NatTable, Offer, Set, Signals, State, open::Opening};
 use crate::{
     counters::DropReason,
     flow::{Flow, TCP, flags},
-    image::{Backend, Directory, Header, Image, Lane, ListenKey, Number, Route},
+    image::{Backend, Directory, Header, Image, Lane, ListenKey, Number, Route, Table},
     tracking::Tick,
 };
 
@@ -17,6 +17,15 @@ pub struct Translation {
     pub shift: u32,
     /// Whether a SYN must lose its timestamp.
     pub is_reused: bool,
+    /// Of a SYN that opens a flow, from the caller.
+    pub offer: Offer,
+}
+
+/// A client's SYN, to be sent again.
+#[derive(Clone, Copy)]
+pub struct Retry {
+    pub sequence: u32,
+    pub offer: Offer,
 }
 
 /// A client's packet to a lane that translates.
@@ -30,16 +39,15 @@ pub struct Request<'a, 'p, I, T> {
 }
 
 impl<'a, I: Image, T: NatTable> Request<'a, '_, I, T> {
-    /// Returns the backend, and writes the way to it in `out`.
+    /// Opens a flow for a packet that [`Request::follow`] had none for. Returns the backend, and
+    /// writes the way to it in `out`.
     #[inline(always)]
-    pub fn translate(&self, out: &mut Translation) -> Result<&'a Backend, DropReason> {
-        if let Some(backend) = self.follow_record(out) {
-            return Ok(backend);
-        }
+    pub fn open(&self, out: &mut Translation) -> Result<&'a Backend, DropReason> {
         if self.lane.protocol == TCP && !self.tcp.is_syn() {
             return Err(DropReason::NoFlow);
         }
-        let header = self.image.header().filter(|header| header.frozen == 0);
+        let header =
+            self.image.header().filter(|header| !header.is_frozen(Table::Nat, self.table.now()));
         let header = header.ok_or(DropReason::TableFull)?;
         let number = self.begin_anew(header);
         let backend = self.lane.backend(self.image, number).ok_or(DropReason::NoBackend)?;
@@ -53,14 +61,15 @@ impl<'a, I: Image, T: NatTable> Request<'a, '_, I, T> {
         }
     }
 
+    /// Returns the backend of the packet's flow, and writes the way to it in `out`.
     // The steps are calls, one after another, as together they need more stack than BPF has.
     #[inline(never)]
-    fn follow_record(&self, out: &mut Translation) -> Option<&'a Backend> {
+    pub fn follow(&self, out: &mut Translation) -> Option<&'a Backend> {
         let (found, backend) = self.find()?;
         if self.is_new_flow(found.state, backend) {
             return None;
         }
-        self.follow(&found, out, self.table.now()).map(|()| backend)
+        self.follow_record(&found, out, self.table.now()).map(|()| backend)
     }
 
     /// Unlinks the flow's old record, and returns its slot's backend. The record stays, for late
@@ -93,15 +102,21 @@ impl<'a, I: Image, T: NatTable> Request<'a, '_, I, T> {
     }
 
     #[inline(always)]
-    fn follow(&self, found: &Found, out: &mut Translation, now: Tick) -> Option<()> {
+    fn follow_record(&self, found: &Found, out: &mut Translation, now: Tick) -> Option<()> {
         let (record, tcp) = (found.record, self.tcp);
         out.flow = found.inside(self.table)?;
         (out.shift, out.is_reused) = (record.shift.load(), found.state.is_reused());
         if !found.is_unreplaced() {
             return None;
         }
+        // The backend ignores a reset outside its window, and so must the table.
+        const WINDOW: u32 = 1 << 24;
+        let ahead = tcp.sequence.wrapping_add(out.shift).wrapping_sub(record.sequence.load());
+        if tcp.has(flags::RST) && ahead.wrapping_add(1) > WINDOW {
+            return Some(());
+        }
         if tcp.has(flags::FIN) {
-            record.fin.store(tcp.end.wrapping_add(out.shift));
+            record.sequence.store(tcp.end.wrapping_add(out.shift));
         }
         let handshake = record.handshake.load();
         let moved = found.advance(|state| state.after_request(tcp, handshake));
@@ -153,15 +168,40 @@ impl<'a> Reply<'a> {
             .then_some(Self { found, lane })
     }
 
+    /// If this bare ACK answers the SYN, ends the flow, so that a new SYN gets another port.
+    #[inline(always)]
+    pub fn give_up_if_challenged(&self, tcp: &Signals) -> Option<Retry> {
+        let Found { record, state, .. } = self.found;
+        if state.is_syn_acked()
+            || state.is_over()
+            || !tcp.has(flags::ACK)
+            || tcp.has(flags::SYN | flags::RST)
+        {
+            return None;
+        }
+        let offer = Offer::from_word(record.handshake.load());
+        let sequence = record.sequence.load().wrapping_sub(record.shift.load()).wrapping_sub(1);
+        (offer.tries_left > 0 && self.found.advance(State::given_up))
+            .then_some(Retry { sequence, offer })
+    }
+
     #[inline(always)]
     pub fn follow(&self, tcp: &Signals, now: Tick) {
         let Self { found, lane } = self;
+        // In steps, so that most replies write nothing.
+        const STEP: u32 = 1 << 16;
+        let gained = tcp.acknowledged.wrapping_sub(found.record.sequence.load());
+        let is_news = gained as i32 >= STEP as i32 || !found.state.is_syn_acked();
+        if tcp.has(flags::ACK) && !found.state.has_client_fin() && is_news {
+            found.record.sequence.store(tcp.acknowledged);
+        }
         // It acknowledges the SYN alone, whatever data came with that.
         let handshake = tcp.sequence.wrapping_add(1);
         let is_new_handshake = tcp.is_syn_ack()
             && !(found.state.is_syn_acked() && found.record.handshake.load() == handshake);
         if is_new_handshake {
             found.record.handshake.store(handshake);
+            found.record.sequence.store(tcp.acknowledged);
         }
         let moved = found.advance(|state| state.after_reply(tcp, is_new_handshake, lane.lone != 0));
         renew(found, lane, moved, now);

@@ -11,12 +11,14 @@
 
 mod follow;
 mod index;
+mod offer;
 mod open;
 mod record;
 mod state;
 
-pub use follow::{Reply, Request, Translation};
+pub use follow::{Reply, Request, Retry, Translation};
 pub use index::{Link, Links};
+pub use offer::Offer;
 pub use record::{Extension, Found, Record, Set, WAYS};
 pub use state::{Signals, State};
 

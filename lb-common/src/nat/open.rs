@@ -72,11 +72,10 @@ impl<I: Image, T: NatTable> Opening<'_, I, T> {
     fn search(&self, pick: &mut Pick, out: &mut Translation) {
         let (place, tag) = self.header.flow_hash.of(self.request.outside, self.now);
         pick.seed = u64::from(place) << 32 | u64::from(tag);
-        let keeps_client = NatTarget::of(self.backend).sources.count == 0;
         repeat(ALL_DRAWS, |draw| {
             self.try_draw(draw, &mut out.flow, pick);
             let good_enough = match draw + 1 {
-                _ if keeps_client => fitness::WEAK,
+                _ if self.keeps_client() => fitness::WEAK,
                 ..FEW_DRAWS => fitness::EXPIRED,
                 FEW_DRAWS..MANY_DRAWS => fitness::RIPE,
                 _ => fitness::WEAK,
@@ -87,6 +86,11 @@ impl<I: Image, T: NatTable> Opening<'_, I, T> {
                 ControlFlow::Continue(())
             }
         });
+    }
+
+    #[inline(always)]
+    fn keeps_client(&self) -> bool {
+        NatTarget::of(self.backend).sources.count == 0
     }
 
     /// Writes the inside flow of a draw. A client that keeps its address first tries its port.
@@ -157,6 +161,8 @@ impl<I: Image, T: NatTable> Opening<'_, I, T> {
             () if state.is_busy() => fitness::NEVER,
             () if age.is_expired(self.now) => fitness::EXPIRED,
             () if state.is_open() => fitness::NEVER,
+            // The same client's flow to another service address, however young.
+            () if has_port && self.keeps_client() && !state.is_over() => fitness::NEVER,
             () if is_ripe => fitness::RIPE + silence,
             () => fitness::WEAK + silence,
         }
@@ -174,7 +180,7 @@ impl<I: Image, T: NatTable> Opening<'_, I, T> {
         out.is_reused = old.state.has_tag(set.tag)
             && old.is_remembered(self.header.hz, self.now)
             && (old.state.is_reused() || !old.outside(table)?.is(outside));
-        let fin = record.fin.load();
+        let fin = record.sequence.load();
         let is_beyond = tcp.sequence.wrapping_sub(fin) as i32 > 0;
         const MARGIN: u32 = 1 << 17;
         out.shift = match out.is_reused && !is_beyond {
@@ -201,6 +207,9 @@ impl<I: Image, T: NatTable> Opening<'_, I, T> {
         record.life.store(lane.life);
         record.lane.store(lane.id);
         record.shift.store(out.shift);
+        record.sequence.store(tcp.sequence.wrapping_add(out.shift).wrapping_add(1));
+        // A client that keeps its port gets the answer that it would get without a balancer.
+        record.handshake.store(if self.keeps_client() { 0 } else { out.offer.to_word() });
         let written = (!self.has_rival(&set, old.index))
             .then(|| old.set_flows(table, outside, &out.flow))
             .flatten()

@@ -26,10 +26,12 @@ pub struct Record {
     pub link: Half,
     /// Added to the client's sequence numbers.
     pub shift: Half,
-    /// The number that acknowledges the backend's SYN.
+    /// The number that acknowledges the backend's SYN, and until that comes an
+    /// [`Offer`](super::Offer).
     pub handshake: Half,
-    /// The number after the client's FIN, as the backend saw it.
-    pub fin: Half,
+    /// The client's next sequence number, as the backend sees it: exactly after the SYN and the
+    /// FIN, and roughly between them.
+    pub sequence: Half,
     /// The index of the route that the last reply took.
     pub route: Half,
 }

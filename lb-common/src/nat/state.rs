@@ -122,8 +122,17 @@ impl State {
             () if is_new_handshake => self.0 & !PROGRESS | SYN_ACKED,
             () if tcp.has(flags::RST) => self.0 | BACKEND_RESET,
             () if tcp.has(flags::FIN) => self.0 | BACKEND_FIN,
+            // With Fast Open, data comes before the client's ACK, which may then be lost.
+            () if self.is_syn_acked() && !tcp.has(flags::SYN) && tcp.end != tcp.sequence => {
+                self.0 | ESTABLISHED
+            }
             () => self.0,
         })
+    }
+
+    #[inline(always)]
+    pub(super) fn given_up(self) -> Self {
+        Self(self.0 | BACKEND_RESET)
     }
 
     /// With the progress that `other`, a copy of the same flow, has made as well.

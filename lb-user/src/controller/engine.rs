@@ -232,8 +232,7 @@ impl Engine {
     }
 
     fn finish_reload_if_ready(&mut self) {
-        let is_ready =
-            |r: &mut PendingReload| Instant::now() >= r.deadline || self.monitor.is_complete();
+        let is_ready = |r: &mut PendingReload| self.monitor.is_ready(r.deadline);
         if let Some(reload) = self.reload.take_if(is_ready) {
             drop(reload.reply.send(self.reconfigure(&reload.blueprint, reload.force)));
             self.follow_backends();

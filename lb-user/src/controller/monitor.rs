@@ -41,14 +41,16 @@ impl Monitor {
         Ok(Self { prober, inbox, watcher, verdicts: Arc::default(), network })
     }
 
-    /// Watches the backends of these states and no others. Returns when to stop waiting for
-    /// [`Monitor::is_complete`].
+    /// Watches the backends of these states and no others. Returns a deadline for
+    /// [`Monitor::is_ready`].
     pub fn follow<'a>(&mut self, states: impl IntoIterator<Item = &'a Balancer>) -> Instant {
         let (mut probes, mut wanted) = (FxHashMap::default(), Wanted::default());
         for balancer in states {
             balancer.add_probes(&mut probes);
             wanted.backends.extend(balancer.addresses());
-            wanted.routes |= balancer.config().has_nat();
+            let config = balancer.config();
+            let interfaces = config.interfaces.iter().filter(|_| config.has_nat());
+            wanted.reply_interfaces.extend(interfaces.map(|name| name.value.clone()));
         }
         let slowest = probes.keys().map(|probe| probe.check.timeout).max().unwrap_or_default();
         Arc::make_mut(&mut self.verdicts).follow(&probes);
@@ -57,9 +59,11 @@ impl Monitor {
         Instant::now() + slowest + FIRST_ROUND
     }
 
-    /// Whether every check has a verdict, and every next hop is resolved or given up.
-    pub fn is_complete(&self) -> bool {
-        self.verdicts.all_known() && self.watcher.is_complete(&self.network)
+    /// Whether every check has a verdict and every next hop is resolved or given up, or else the
+    /// deadline has passed. Without routes it is never ready, since all traffic would be dropped.
+    pub fn is_ready(&self, deadline: Instant) -> bool {
+        let is_complete = || self.verdicts.all_known() && Watcher::has_neighbours(&self.network);
+        (Instant::now() >= deadline || is_complete()) && self.watcher.has_routes(&self.network)
     }
 
     pub fn facts<'a>(&'a self, failures: &'a [Shared]) -> Observed<'a> {

@@ -7,7 +7,10 @@ use lb_core::{
     config::Config,
     state::{Blueprint, Legacy, Scope},
 };
-use tokio::time::timeout_at;
+use tokio::{
+    select,
+    time::{Instant, sleep_until},
+};
 use tracing::info;
 
 use super::{Handle, drain_file::DrainFile, engine::Engine, events, monitor::Monitor};
@@ -39,10 +42,11 @@ pub async fn start(instance: &Instance, config: Config, force: bool) -> Result<(
     };
 
     let deadline = monitor.follow([&balancer]);
-    while !monitor.is_complete()
-        && let Ok(change) = timeout_at(deadline, monitor.changed()).await
-    {
-        change?;
+    while !monitor.is_ready(deadline) {
+        select! {
+            news = monitor.changed() => drop(news?),
+            () = sleep_until(deadline), if Instant::now() < deadline => {}
+        }
     }
     monitor.network.check_backends(balancer.config())?;
 

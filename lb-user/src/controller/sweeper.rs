@@ -111,7 +111,7 @@ impl Sweeper {
             self.begin(in_force, maps);
             return Progress::UnderWay;
         };
-        if pass.maps.shares_tables_with(maps) != [true; 2] {
+        if !maps.tables_replaced_since(&pass.maps).is_empty() {
             self.waiting.extend(pass.waiting);
             self.may_hold_flows = true;
             return Progress::UnderWay;

@@ -10,6 +10,7 @@ use super::{
     links::Links,
     loaded::{Loaded, catch_up},
     maps::MapSet,
+    pins::MapSetDir,
 };
 
 /// Empty on a cold start.
@@ -44,8 +45,10 @@ impl Inheritance {
             in_use.extend(program.map_ids()?.unwrap_or_default());
         }
 
+        let is_in_use = |dir: &MapSetDir| dir.image_id().is_some_and(|id| in_use.contains(&id));
+
         let mut sets = listing.map_sets.iter().rev();
-        let in_force = sets.find(|dir| dir.image_id().is_some_and(|id| in_use.contains(&id)));
+        let in_force = sets.find(|dir| is_in_use(dir));
         ensure!(
             programs.is_empty() || in_force.is_some(),
             "the attached program does not use them"
@@ -58,11 +61,11 @@ impl Inheritance {
             && let Ok(before) = MapSet::open(before)
         {
             catch_up(&before, maps, kernel)?;
-            if before.dir.image_id().is_some_and(|id| in_use.contains(&id)) {
+            if is_in_use(&before.dir) {
                 maps.shared.restart_all_clocks(kernel.now()?.moment);
             }
         }
-        for dir in listing.map_sets.iter().filter(|dir| Some(*dir) != in_force) {
+        for dir in listing.map_sets.iter().filter(|dir| !is_in_use(dir)) {
             dir.remove()?;
         }
         Ok((links, maps, legacy))
@@ -79,7 +82,11 @@ impl Inheritance {
             maps.shared.counters.clear(columns.new_since(&self.columns));
         }
         let loaded =
-            Loaded::switch_to(&change, self.maps.as_mut(), &mut self.links, &self.pins, &kernel)?;
+            Loaded::switch_to(&change, self.maps.as_ref(), &mut self.links, &self.pins, &kernel)?;
+        // A switch that was cut short may have left some interfaces on an older set until now.
+        for dir in self.pins.list()?.map_sets.iter().filter(|dir| **dir != loaded.maps.dir) {
+            dir.remove()?;
+        }
         Ok(DataPlane { kernel, pins: self.pins, links: self.links, loaded })
     }
 }

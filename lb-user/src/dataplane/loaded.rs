@@ -3,13 +3,16 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use anyhow::{Result, ensure};
+use lb_common::image::Table;
 use lb_core::{
     image::{self, Retired, Writer},
     state::Balancer,
 };
 use tokio::task::JoinHandle;
 
-use super::{Change, Kernel, Pins, links::Links, maps::MapSet, program::Program};
+use super::{
+    Change, Kernel, Pins, freeze::while_frozen, links::Links, maps::MapSet, program::Program,
+};
 
 pub struct Loaded {
     pub maps: MapSet,
@@ -41,19 +44,20 @@ impl Loaded {
     /// links at it.
     pub fn switch_to(
         change: &Change,
-        mut before: Option<&mut MapSet>,
+        before: Option<&MapSet>,
         links: &mut Links,
         pins: &Pins,
         kernel: &Kernel,
     ) -> Result<Self> {
-        let dir = pins.new_map_set(before.as_deref().map(|maps| &maps.dir))?;
-        let built = MapSet::build(dir.clone(), change.balancer, before.as_deref(), kernel.hz());
+        let dir = pins.new_map_set(before.map(|maps| &maps.dir))?;
+        let built = MapSet::build(dir.clone(), change.balancer, before, kernel.hz());
         let switched = built.and_then(|(maps, writer)| {
             let program = Program::load(&maps, change.balancer.config().has_nat())?;
-            if let Some(before) = &mut before {
-                hand_over(before, &maps, kernel, change)?;
+            let mut switch = || links.switch(&program, change, pins);
+            match before {
+                Some(before) => hand_over(before, &maps, kernel, change, switch)?,
+                None => switch()?,
             }
-            links.switch(&program, change, pins)?;
             Ok(Self { maps, program, writer, retired: VecDeque::new() })
         });
         match (&switched, before) {
@@ -64,48 +68,49 @@ impl Loaded {
                 let _ = before.dir.remove();
             }
             (Ok(_), None) => {}
-            (Err(_), before) => {
-                before.into_iter().for_each(|before| before.set_frozen(false));
-                let _ = dir.remove();
-            }
+            (Err(_), _) => drop(dir.remove()),
         }
         switched
     }
 }
 
-/// Copies counts and flows into maps that replace those in force.
-fn hand_over(from: &mut MapSet, to: &MapSet, kernel: &Kernel, change: &Change) -> Result<()> {
+/// Copies counts and flows into maps that replace those in force, and then makes the switch.
+fn hand_over(
+    from: &MapSet,
+    to: &MapSet,
+    kernel: &Kernel,
+    change: &Change,
+    switch: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     to.shared.counters.carry_over(&from.shared.counters);
-    let [same_tracked, same_nat] = from.shared.shares_tables_with(&to.shared);
-    if same_tracked && same_nat {
-        return Ok(());
+    let replaced = to.shared.tables_replaced_since(&from.shared);
+    if replaced.is_empty() {
+        return switch();
     }
-    // While frozen the tables count as full, which prolongs moves and breaks no connection.
-    from.set_frozen(true);
-    kernel.wait_for_packets();
-    let (header, now, lanes) =
-        (image::header(to.image.bytes())?, kernel.now()?, change.balancer.lane_ids());
-    let (old, new, wanted) =
-        (from.shared.tables(now), to.shared.tables(now), |lane| lanes.contains(&lane));
-    let mut lost = 0;
-    if !same_tracked {
-        lost += old.tracked.copy_to(new.tracked, header, now.moment, wanted);
-    }
-    if !same_nat {
-        lost += old.nat.copy_to(&new.nat, header, wanted);
-    }
-    ensure!(
-        lost == 0 || change.force,
-        "{lost} tracked flows would not fit in the smaller `max_flows`; use --force to break them"
-    );
-    Ok(())
+    let copy = || {
+        let (header, now, lanes) =
+            (image::header(to.image.bytes())?, kernel.now()?, change.balancer.lane_ids());
+        let (old, new, wanted) =
+            (from.shared.tables(now), to.shared.tables(now), |lane| lanes.contains(&lane));
+        let copy = |table: &Table| match table {
+            Table::Tracked => old.tracked.copy_to(new.tracked, header, now.moment, wanted),
+            Table::Nat => old.nat.copy_to(&new.nat, header, wanted),
+        };
+        let lost: usize = replaced.iter().map(copy).sum();
+        ensure!(
+            lost == 0 || change.force,
+            "{lost} tracked flows would not fit in the smaller `max_flows`; use --force to break them"
+        );
+        Ok(())
+    };
+    while_frozen(&from.image, &replaced, kernel, copy, switch)
 }
 
 /// Passes on what packets wrote to replaced maps between the copying and the switch. May be
 /// repeated.
 pub fn catch_up(from: &MapSet, to: &MapSet, kernel: &Kernel) -> Result<()> {
     to.shared.counters.carry_over(&from.shared.counters);
-    if let [_, false] = from.shared.shares_tables_with(&to.shared) {
+    if to.shared.tables_replaced_since(&from.shared).contains(&Table::Nat) {
         let (header, now) = (image::header(to.image.bytes())?, kernel.now()?);
         from.shared.tables(now).nat.catch_up(&to.shared.tables(now).nat, header);
     }

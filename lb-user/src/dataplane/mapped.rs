@@ -93,7 +93,8 @@ impl Exclusive {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        // SAFETY: the mapping lives as long as `self`, and changes only through `&mut self`.
+        // SAFETY: the mapping lives as long as `self`, and what is read through
+        // this changes only through `&mut self`.
         unsafe { std::slice::from_raw_parts(self.0.memory.as_ptr(), self.0.memory.len()) }
     }
 
@@ -102,8 +103,9 @@ impl Exclusive {
         unsafe { std::slice::from_raw_parts_mut(self.0.memory.as_mut_ptr(), self.0.memory.len()) }
     }
 
-    /// Stores a word that packets are reading, after all that was written before.
-    pub fn publish(&mut self, offset: usize, word: u64) {
+    /// Stores a word that packets are reading, after all that was written before. It must be
+    /// one that the controller does not read meanwhile.
+    pub fn publish(&self, offset: usize, word: u64) {
         self.0.shared::<Shared>()[offset / size_of::<Shared>()].store(word);
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, ensure};
 use bytemuck::Zeroable;
 use lb_common::{
     hash::FlowHash,
-    image::{Header, MAX_FLAT_SIZE, PAGE},
+    image::{Header, MAX_FLAT_SIZE, PAGE, Table},
     nat::{Extension, Record, WAYS},
     shared::Shared,
     tracking::{Bucket, Details, FAILURE_CELLS},
@@ -70,9 +70,12 @@ impl SharedMaps {
         Sizes { buckets: self.tracked[0].values(), nat }
     }
 
-    /// Whether the tracked flows' table is the same one, and whether NAT's is.
-    pub fn shares_tables_with(&self, other: &Self) -> [bool; 2] {
-        [self.tracked[0].id == other.tracked[0].id, self.nat[0].id == other.nat[0].id]
+    pub fn tables_replaced_since(&self, before: &Self) -> Vec<Table> {
+        let tracked = (self.tracked[0].id != before.tracked[0].id).then_some(Table::Tracked);
+        tracked
+            .into_iter()
+            .chain((self.nat[0].id != before.nat[0].id).then_some(Table::Nat))
+            .collect()
     }
 
     pub(super) fn suit(&self, balancer: &Balancer) -> bool {
@@ -196,9 +199,5 @@ impl MapSet {
 
     pub fn set_root(&mut self, root: u64) {
         self.image.publish(offset_of!(Header, root), root);
-    }
-
-    pub fn set_frozen(&mut self, frozen: bool) {
-        self.image.publish(offset_of!(Header, frozen), frozen.into());
     }
 }

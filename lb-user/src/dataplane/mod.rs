@@ -7,6 +7,7 @@
 
 mod counters;
 mod diagnostics;
+mod freeze;
 mod inheritance;
 mod kernel;
 mod link;
@@ -77,7 +78,7 @@ impl DataPlane {
     }
 
     fn rebuild(&mut self, change: &Change) -> Result<()> {
-        let before = Some(&mut self.loaded.maps);
+        let before = Some(&self.loaded.maps);
         self.loaded = Loaded::switch_to(change, before, &mut self.links, &self.pins, &self.kernel)?;
         Ok(())
     }

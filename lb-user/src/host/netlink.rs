@@ -40,10 +40,17 @@ pub struct Neighbour {
 pub struct Netlink(pub Handle);
 
 impl Netlink {
-    pub async fn links(&self) -> Result<BTreeMap<u32, Link>> {
-        let links =
-            self.0.link().get().execute().map_ok(|message| (message.header.index, link(message)));
-        links.try_collect().await.context("cannot list the interfaces")
+    /// A listing may miss a link while another is being deleted, so those that were `known`
+    /// and are missing are asked for one by one.
+    pub async fn links(&self, known: impl Iterator<Item = u32>) -> Result<BTreeMap<u32, Link>> {
+        let entry = |message: LinkMessage| (message.header.index, link(message));
+        let listing = self.0.link().get().execute().map_ok(entry).try_collect();
+        let mut links: BTreeMap<_, _> = listing.await.context("cannot list the interfaces")?;
+        for index in known.filter(|index| !links.contains_key(index)).collect::<Vec<_>>() {
+            let found = pin!(self.0.link().get().match_index(index).execute()).try_next().await;
+            links.extend(found.ok().flatten().map(entry));
+        }
+        Ok(links)
     }
 
     pub async fn own_addresses(&self) -> Result<BTreeSet<IpAddr>> {

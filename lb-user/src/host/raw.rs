@@ -36,6 +36,8 @@ impl RawSender {
     /// Like any router, it may lose the packet.
     pub fn send(&self, packet: &[u8]) {
         let Ok(ip) = IpSlice::from_slice(packet) else { return };
+        // The kernel would count Ethernet's padding as payload.
+        let packet = &packet[..ip.header().header_len() + ip.payload().payload.len()];
         let to = SocketAddr::new(ip.destination_addr(), 0);
         let socket = if to.is_ipv4() { Some(&self.v4) } else { self.v6.as_ref() };
         if let Some(Err(error)) = socket.map(|socket| socket.send_to(packet, &to.into())) {

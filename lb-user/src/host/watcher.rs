@@ -27,13 +27,21 @@ use super::{
 /// How often neighbours are confirmed when nothing happens.
 const REFRESH: Duration = Duration::from_secs(4);
 
+const RETRY: Duration = Duration::from_millis(500);
+
 type Event = NetlinkPayload<RouteNetlinkMessage>;
 
 #[derive(Clone, Default)]
 pub struct Wanted {
     pub backends: FxHashSet<IpAddr>,
-    /// Whether the way to any address is wanted, for NAT's replies.
-    pub routes: bool,
+    /// The interfaces by which NAT's replies may leave. With any, all routes are wanted.
+    pub reply_interfaces: Vec<String>,
+}
+
+impl Wanted {
+    fn routes(&self) -> bool {
+        !self.reply_interfaces.is_empty()
+    }
 }
 
 pub struct Watcher {
@@ -68,12 +76,16 @@ impl Watcher {
         self.wanted.send_replace(wanted);
     }
 
-    /// Whether `network` says, for every backend, how it is reached or that it is not.
-    pub fn is_complete(&self, network: &Network) -> bool {
+    /// Whether `network` has all that the kernel can tell at once.
+    pub fn has_routes(&self, network: &Network) -> bool {
         let wanted = self.wanted.borrow();
-        (network.has_routes || !wanted.routes)
+        (network.has_routes || !wanted.routes())
             && wanted.backends.iter().all(|backend| network.paths.contains_key(backend))
-            && next_hops(network).all(|next_hop| network.neighbours.contains_key(&next_hop))
+    }
+
+    /// Whether each of its next hops has answered, or been given up.
+    pub fn has_neighbours(network: &Network) -> bool {
+        next_hops(network).all(|next_hop| network.neighbours.contains_key(&next_hop))
     }
 
     /// The next picture that differs. Safe to cancel.
@@ -120,12 +132,17 @@ impl Survey {
             }
             let started = Instant::now();
             let wanted = wanted.borrow_and_update().clone();
-            self.refresh(&wanted, stale).await?;
+            // Descriptors may have run out, say. The last picture is then the best there is.
+            while let Err(error) = self.refresh(&wanted, stale).await {
+                tracing::warn!("{error:#}");
+                sleep(RETRY).await;
+                stale = Stale::Routes;
+            }
             if **publish.borrow() != self.network {
                 publish.send_replace(Arc::new(self.network.clone()));
             }
             // Routes and neighbours may change all the time. Following them must not take a core.
-            sleep(started.elapsed() * 2).await;
+            sleep(REFRESH.min(started.elapsed() * 2)).await;
         }
     }
 
@@ -148,14 +165,14 @@ impl Survey {
         let Self { netlink, network } = self;
         network.ephemeral_ports = Some(ephemeral_range()?);
         if stale == Stale::Routes {
-            network.links = netlink.links().await?;
+            network.links = netlink.links(network.links.keys().copied()).await?;
             network.own_addresses = Arc::new(netlink.own_addresses().await?);
             network.paths.clear();
         }
-        if stale == Stale::Routes || network.has_routes != wanted.routes {
+        if stale == Stale::Routes || network.has_routes != wanted.routes() {
             network.routes =
-                Arc::new(if wanted.routes { netlink.routes().await? } else { Vec::new() });
-            network.has_routes = wanted.routes;
+                Arc::new(if wanted.routes() { netlink.routes().await? } else { Vec::new() });
+            network.has_routes = wanted.routes();
         }
         network.paths.retain(|backend, _| wanted.backends.contains(backend));
         for &backend in &wanted.backends {
@@ -163,18 +180,24 @@ impl Survey {
                 path.insert(netlink.path(backend).await?);
             }
         }
-        self.refresh_neighbours().await
+        self.refresh_neighbours(wanted).await
     }
 
-    async fn refresh_neighbours(&mut self) -> Result<()> {
+    async fn refresh_neighbours(&mut self, wanted: &Wanted) -> Result<()> {
         use NeighbourState::{Delay, Failed, Incomplete, Noarp, Permanent, Probe, Reachable};
         let table = self.netlink.neighbours().await?;
         let mut neighbours = FxHashMap::default();
-        if self.network.has_routes {
-            // Any of them may be a client.
-            let valid =
-                table.iter().filter(|(_, entry)| entry.mac.is_some() && entry.state != Noarp);
-            neighbours.extend(valid.map(|(key, entry)| (*key, entry.mac)));
+        // Any neighbour on these may be a client.
+        let links = wanted.reply_interfaces.iter().filter_map(|name| self.network.link_named(name));
+        let links: Vec<u32> = links.map(|(index, _)| index).collect();
+        for (key, entry) in table.iter().filter(|(key, _)| links.contains(&key.0)) {
+            if entry.mac.is_some() && entry.state != Noarp {
+                neighbours.insert(*key, entry.mac);
+            }
+            if entry.state == NeighbourState::Stale {
+                // If this fails, the entry is merely not confirmed.
+                let _ = self.netlink.solicit(*key).await;
+            }
         }
         for key in next_hops(&self.network).collect::<FxHashSet<_>>() {
             let entry = table.get(&key);

@@ -1,13 +1,14 @@
 //! Turns a packet into the answer to its sender. `None` means that it gets none.
 
 use lb_common::{
-    flow::{Address, Family, Flow, Ports, TCP, flags},
+    flow::{Address, Family, Flow, Ports, flags},
     image::Exit,
     nat::Signals,
 };
 
 use crate::{
-    compose::Fields,
+    compose::Tcp,
+    forward::set_macs,
     frame::{ETHERNET, Frame},
     icmp::{Problem, QUOTE},
     maps::{self, Rationed},
@@ -25,7 +26,7 @@ pub fn error(frame: Frame, family: Family, problem: &Problem) -> Option<()> {
     body.clear();
     frame.load(ETHERNET, body.0.last_chunk_mut::<{ QUOTE as usize / 4 }>()?, quoted as usize)?;
     problem.write(frame, body, &back, quoted)?;
-    crate::forward::set_macs(frame, &exit)
+    set_macs(frame, &exit)
 }
 
 /// An IPv4 packet that allows fragments has no use for the size that would fit.
@@ -40,23 +41,17 @@ pub fn too_big(frame: Frame, family: Family, mtu: u32) -> Option<()> {
 /// RFC 9293, 3.10.7.1.
 #[inline(never)]
 pub fn reset(frame: Frame, flow: &Flow, tcp: &Signals) -> Option<()> {
-    const HEADER_WORDS: u8 = 5;
     if tcp.has(flags::RST) {
         return None;
     }
     let back = flow.reversed();
-    let (exit, body) = (begin(frame, &back, Rationed::Resets)?, maps::body()?);
+    let exit = begin(frame, &back, Rationed::Resets)?;
     let (sequence, acknowledged, flags) = match tcp.has(flags::ACK) {
         true => (tcp.acknowledged, 0, flags::RST),
         false => (0, tcp.end, flags::RST | flags::ACK),
     };
-    let fields = Fields::new(TCP, u16::from(HEADER_WORDS) * 4);
-    let control = u32::from_le_bytes([HEADER_WORDS << 4, flags, 0, 0]);
-    let mut header = [back.ports.0, sequence.to_be(), acknowledged.to_be(), control, 0];
-    header[4] = fields.pseudo_header(&back).with_all(&header).checksum().into();
-    *body.0.first_chunk_mut()? = header;
-    body.replace(frame, &back, &fields)?;
-    crate::forward::set_macs(frame, &exit)
+    Tcp { sequence, acknowledged, flags, window: 0 }.replace(frame, &back, [])?;
+    set_macs(frame, &exit)
 }
 
 #[inline(always)]

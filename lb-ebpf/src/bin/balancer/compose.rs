@@ -2,12 +2,13 @@
 
 use lb_common::{
     checksum::Sum,
-    flow::{Family, Flow},
+    flow::{Family, Flow, TCP},
     image::Backend,
 };
 
 use crate::{
     frame::{ETHERNET, Frame},
+    maps,
     parse::ether_type_of,
 };
 
@@ -86,6 +87,35 @@ impl Fields {
             Family::V6 => frame.at::<40>(ETHERNET)?.set_words(self.ipv6(flow)),
         }
         Some(())
+    }
+}
+
+/// The fields of a TCP header beside its ports.
+pub struct Tcp {
+    pub sequence: u32,
+    pub acknowledged: u32,
+    pub flags: u8,
+    pub window: u16,
+}
+
+impl Tcp {
+    /// Replaces the frame's IP packet with this segment, as [`Body::replace`] does.
+    #[inline(always)]
+    pub fn replace<const N: usize>(
+        &self,
+        frame: Frame,
+        flow: &Flow,
+        options: [u32; N],
+    ) -> Option<()> {
+        let (body, words) = (maps::body()?, 5 + N);
+        let fields = Fields::new(TCP, 4 * words as u16);
+        let [high, low] = self.window.to_be_bytes();
+        let control = u32::from_le_bytes([(words as u8) << 4, self.flags, high, low]);
+        *body.0.first_chunk_mut()? =
+            [flow.ports.0, self.sequence.to_be(), self.acknowledged.to_be(), control, 0];
+        *body.0[5..].first_chunk_mut()? = options;
+        body.0[4] = fields.pseudo_header(flow).with_all(&body.0[..words]).checksum().into();
+        body.replace(frame, flow, &fields)
     }
 }
 

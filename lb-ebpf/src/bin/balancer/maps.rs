@@ -205,7 +205,8 @@ pub fn may_send(kind: Rationed) -> bool {
     *count <= PER_TICK
 }
 
-/// This CPU's value. Only one caller at a time may hold it, and must write before it reads.
+/// This CPU's value. Only one caller at a time may hold it, and it holds what the last
+/// packet left, or zeros.
 #[inline(always)]
 fn own<T, Value, const N: usize>(
     map: &PerCpuArray<T, N>,

@@ -73,12 +73,18 @@ impl Translations<'_> {
         header: &Header,
         wanted: impl Fn(u32) -> bool,
     ) -> usize {
-        let flows = || self.all_flows().filter(|found| wanted(found.record.lane.load()));
-        let is_open = |found: &Found| found.state.is_open() && !self.is_expired(found);
-        let lost = flows().filter(is_open).filter(|f| self.copy(f, to, header).is_none()).count();
-        flows().filter(|found| !found.state.is_open()).for_each(|found| {
+        // Open flows go first. Each is judged once, as packets go on changing their states.
+        let (mut lost, mut others) = (0, Vec::new());
+        for found in self.all_flows().filter(|found| wanted(found.record.lane.load())) {
+            if found.state.is_open() && !self.is_expired(&found) {
+                lost += usize::from(self.copy(&found, to, header).is_none());
+            } else {
+                others.push(found.index);
+            }
+        }
+        for found in others.into_iter().filter_map(|index| Found::at(self, index)) {
             self.copy(&found, to, header);
-        });
+        }
         lost
     }
 
@@ -120,5 +126,5 @@ fn copy_progress(from: &Record, to: &Record) {
     to.seen.store(from.seen.load());
     to.life.store(from.life.load());
     to.handshake.store(from.handshake.load());
-    to.fin.store(from.fin.load());
+    to.sequence.store(from.sequence.load());
 }

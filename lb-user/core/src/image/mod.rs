@@ -93,7 +93,7 @@ impl Writer {
             magic: MAGIC,
             version: LAYOUT_VERSION,
             root: 0,
-            frozen: 0,
+            frozen_until: [0; 2],
             bucket_mask: sizes.buckets - 1,
             set_mask: sizes.nat.records / WAYS - 1,
             index_mask: sizes.nat.index_buckets() - 1,

@@ -10,7 +10,7 @@ use lb_common::{
     counters::DropReason,
     flow::{Family, Flow, Ports, TCP, flags::*},
     image::{Image, ListenKey},
-    nat::{NatTable, Record, Reply, Request, Signals, Translation},
+    nat::{NatTable, Offer, Record, Reply, Request, Signals, Translation},
     tracking::Bucket,
 };
 use lb_core::{
@@ -57,7 +57,8 @@ fn client(number: u32, port: u16) -> Flow {
 }
 
 fn segment(flags: u8, sequence: u32, acknowledged: u32) -> Signals {
-    Signals { sequence, acknowledged, end: sequence.wrapping_add(1), flags: flags.into() }
+    let end = sequence.wrapping_add(u32::from(flags & (SYN | FIN) != 0));
+    Signals { sequence, acknowledged, end, flags: flags.into() }
 }
 
 impl Table {
@@ -105,14 +106,15 @@ impl View<'_> {
         let directory = image.directory().unwrap();
         let key = ListenKey::port(Family::V4, TCP, outside.ports.service());
         let lane = directory.any_lane(image, &outside.service, Family::V4, key).unwrap();
-        let mut out = Translation { flow: *outside, shift: 0, is_reused: false };
-        Request { image, directory, lane, outside, tcp: &tcp, table }
-            .translate(&mut out)
-            .map(|_| out)
+        let mut out =
+            Translation { flow: *outside, shift: 0, is_reused: false, offer: Offer::with_tries(1) };
+        let request = Request { image, directory, lane, outside, tcp: &tcp, table };
+        request.follow(&mut out).map_or_else(|| request.open(&mut out), Ok).map(|_| out)
     }
 
     fn reply(&self, inside: &Flow, tcp: Signals) -> Option<Flow> {
-        let mut out = Translation { flow: *inside, shift: 0, is_reused: false };
+        let mut out =
+            Translation { flow: *inside, shift: 0, is_reused: false, offer: Offer::with_tries(1) };
         let reply = Reply::look(&self.image, self.image.directory()?, TCP, &self.table, &mut out)?;
         reply.follow(&tcp, self.table.now());
         Some(out.flow)
@@ -216,12 +218,33 @@ fn only_the_right_ack_outlasts_a_minute() {
 }
 
 #[test]
-fn a_forged_reset_is_undone_when_the_client_goes_on() {
+fn a_reset_counts_only_in_the_window_and_if_the_client_then_keeps_silent() {
+    let mut nat = Nat::new(1024, 1, "full-nat");
+    let cases = [(0x7000_0000, false), (0x7000_0000, true), (101, false)];
+    let flows = cases.map(|(sequence, goes_on)| {
+        let (view, outside) = (nat.view(), client((sequence >> 20) + u32::from(goes_on), 80));
+        let inside = view.connect(&outside).unwrap();
+        view.reply(&inside, segment(ACK, 501, 0x7000_0000));
+        view.request(&outside, segment(RST, sequence, 0)).unwrap();
+        if goes_on {
+            view.request(&outside, segment(ACK, 101, 501)).unwrap();
+        }
+        outside
+    });
+    nat.rig.wait(10 * 60);
+    assert_eq!(
+        flows.map(|flow| nat.view().request(&flow, segment(ACK, 101, 501)).is_ok()),
+        [false, true, true]
+    );
+}
+
+#[test]
+fn data_from_the_backend_establishes_a_flow_whose_ack_was_lost() {
     let mut nat = Nat::new(1024, 1, "full-nat");
     let outside = client(1, 80);
-    let inside = nat.view().connect(&outside).unwrap();
-    nat.view().request(&outside, segment(RST, 7, 0)).unwrap();
-    nat.view().request(&outside, segment(ACK, 101, 501)).unwrap();
+    let inside = nat.view().request(&outside, segment(SYN, 100, 0)).unwrap().flow;
+    nat.view().reply(&inside, segment(SYN | ACK, 500, 101));
+    nat.view().reply(&inside, Signals { end: 900, ..segment(ACK, 501, 101) });
     nat.rig.wait(10 * 60);
     nat.view().assert_connected(&outside, &inside);
 }
@@ -235,7 +258,7 @@ fn a_syn_on_a_port_that_the_backend_remembers_lies_beyond_its_fin() {
         // 200 s in all, and so partly after records have expired.
         nat.rig.world.now += u64::from(number % 50 == 0);
         let (view, outside, first) = (nat.view(), client(number, 80), random.u32(..));
-        let Translation { flow: inside, shift, is_reused } =
+        let Translation { flow: inside, shift, is_reused, .. } =
             view.request(&outside, segment(SYN, first, 0)).unwrap();
         view.reply(&inside, segment(SYN | ACK, 500, 0));
         view.reply(&inside, segment(FIN | ACK, 501, 0));
@@ -256,7 +279,9 @@ fn a_syn_on_a_port_that_the_backend_remembers_lies_beyond_its_fin() {
 fn dnat_changes_a_clients_port_only_if_the_backend_has_it_already() {
     let mut nat = Nat::new(1024, 2, "dnat");
     nat.rig.reload(&file(1024, 2, "dnat").replace("10.0.0.81", "10.0.0.80"));
-    let [first, second] = [80, 81].map(|port| nat.view().connect(&client(1, port)).unwrap());
+    // The first is still half-open when the second comes.
+    nat.view().request(&client(1, 80), segment(SYN, 100, 0)).unwrap();
+    let [second, first] = [81, 80].map(|port| nat.view().connect(&client(1, port)).unwrap());
     assert_eq!(source(&first), source(&client(1, 80)));
     assert!(source(&second).ip() == source(&first).ip() && source(&second) != source(&first));
     nat.view().assert_connected(&client(1, 80), &first);

@@ -13,7 +13,7 @@ use lb_common::{
     choose::{Packet, choose, look, slot_hash},
     flow::{Address, Family, Flow, Ports, Segment},
     hash::FlowHash,
-    image::{Backend, Header, Image, Lane, ListenKey, Route},
+    image::{Backend, Header, Image, Lane, ListenKey, Route, Table},
     shared::Shared,
     tracking::{Bucket, Details, Tick, Tracker},
 };
@@ -252,7 +252,8 @@ impl Rig {
 
     /// Stops the flow table from changing, as a controller does before it copies it.
     pub fn freeze(&mut self) {
-        self.memory.header().frozen = 1;
+        self.memory.header().frozen_until[Table::Tracked as usize] =
+            self.world.now + u64::from(Header::FREEZE_SECONDS * HZ.0);
     }
 
     /// A new controller, which knows only the image. `max_flows` may have grown.

@@ -6,7 +6,7 @@ use anyhow::Result;
 use xtask::lab::{Family, Lab, Node, Subnet, Turnout};
 
 use super::{
-    client::short_connections,
+    client::{Connection, short_connections},
     site::{BACKEND_PORT, FEW_PORTS, Mode, Site, drops, kernel_counter, leave_few_ports},
 };
 
@@ -68,5 +68,26 @@ fn sack_repairs_losses_on_a_reused_port() -> Result<()> {
         assert_eq!(kernel_counter(sender, "TcpInCsumErrors")?, 0, "on {}", sender.name);
     }
     assert_eq!(kernel_counter(&site.client, "TcpExtTCPSynRetrans")?, 0);
+    Ok(())
+}
+
+#[test]
+fn a_connection_that_the_balancer_forgot_is_reset_and_holds_up_no_client() -> Result<()> {
+    for mode in [Mode::FULL_4, Mode { service: Family::V6, ..Mode::FULL_4 }] {
+        let site = Site::new(mode, 1)?;
+        leave_few_ports(&site.balancer)?;
+        let forgetful = site.start("", "")?;
+        let _forgotten = Connection::hold(&site.client, mode.web(), 30)?;
+        forgetful.run("detach")?;
+        let _turnout = site.start("", "")?;
+
+        short_connections(&site.client, None, mode.web(), 600)?;
+        for sign in ["TcpExtTCPSYNChallenge", "TcpEstabResets"] {
+            assert_ne!(kernel_counter(&site.nodes[0], sign)?, 0, "{sign}");
+        }
+        for stall in ["TcpOutRsts", "TcpExtTCPSynRetrans"] {
+            assert_eq!(kernel_counter(&site.client, stall)?, 0, "{stall}");
+        }
+    }
     Ok(())
 }

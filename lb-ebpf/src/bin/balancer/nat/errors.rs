@@ -88,7 +88,7 @@ fn about_a_reply<'a>(
     directory: &'a Directory,
     scratch: &mut Scratch,
 ) -> Option<&'a Backend> {
-    let Scratch { packet, out, error } = scratch;
+    let Scratch { packet, out, error, .. } = scratch;
     out.flow = packet.flow.reversed();
     let lane =
         lane_of(image, directory, &out.flow, packet.protocol).filter(|l| l.translates != 0)?;
@@ -114,7 +114,7 @@ fn about_a_request(
     directory: &Directory,
     scratch: &mut Scratch,
 ) -> Action {
-    let Scratch { packet, out, error } = scratch;
+    let Scratch { packet, out, error, .. } = scratch;
     out.flow = packet.flow;
     let Some(reply) = Reply::look(image, directory, packet.protocol, &Translations, out) else {
         return PASS;
@@ -131,7 +131,7 @@ fn about_a_request(
 /// `SHIFTED` is the word of the TCP header that counts the client's bytes.
 #[inline(always)]
 fn write<const SHIFTED: usize>(frame: Frame, scratch: &mut Scratch) -> Option<()> {
-    let Scratch { packet, out, error } = scratch;
+    let Scratch { packet, out, error, .. } = scratch;
     if out.flow.family != packet.flow.family {
         error.problem = error.problem.translated(out.flow.family)?;
     }

@@ -12,12 +12,13 @@
 mod errors;
 mod options;
 mod packet;
+mod retry;
 mod rewrite;
 
 use lb_common::{
     counters::{CounterId, DropReason},
     flow::{Flow, TCP},
-    image::{Directory, Exit, Image, Lane, ListenKey, ReturnRoute},
+    image::{Backend, Directory, Exit, Image, Lane, ListenKey, ReturnRoute},
     nat::{NatTable, Record, Reply, Request, Translation},
 };
 use packet::Parsed;
@@ -36,6 +37,8 @@ pub struct Scratch {
     packet: Parsed,
     out: Translation,
     error: errors::Error,
+    /// Set only across the jump that starts over with a SYN of the balancer's own.
+    tries_left: Option<u8>,
 }
 
 /// Returns [`PASS`] for a packet that is none of NAT's.
@@ -45,14 +48,62 @@ pub fn translate<M: Mapped>(frame: Frame) -> Action {
     let (Some(directory), Some(())) = (image.directory(), scratch.packet.read(frame)) else {
         return PASS;
     };
-    let Parsed { flow, protocol, .. } = &scratch.packet;
-    if *protocol == icmp::protocol(flow.family) {
-        return errors::translate(frame, &image, directory, scratch);
+    let (image, tries_left) = (&image, scratch.tries_left.take());
+    let Scratch { packet, out, .. } = scratch;
+    if packet.protocol == icmp::protocol(packet.flow.family) {
+        return errors::translate(frame, image, directory, scratch);
     }
-    match lane_of(&image, directory, flow, *protocol) {
-        Some(lane) if lane.translates != 0 => request(frame, &image, directory, lane, scratch),
-        Some(_) => PASS,
-        None => reply(frame, &image, directory, scratch),
+    let lane = lane_of(image, directory, &packet.flow, packet.protocol);
+    let mut backend = None;
+    if let Some(lane) = lane {
+        if lane.translates == 0 {
+            return PASS;
+        }
+        if packet.hop_limit <= 1 {
+            return expire(frame, lane.counters, packet);
+        }
+        backend = request(image, directory, lane, packet).follow(out);
+    }
+    // Even on a lane's port: a flow may have drawn that as its source before the lane came.
+    if backend.is_none() && !(lane.is_some() && packet.tcp.is_syn()) {
+        out.flow = packet.flow.reversed();
+        if let Some(found) = Reply::look(image, directory, packet.protocol, &Translations, out) {
+            return reply(frame, image, directory, &found, scratch);
+        }
+    }
+    let Some(lane) = lane else {
+        let is_ours = is_for_routed_source(image, directory, &packet.flow);
+        return if is_ours { refuse(frame, CounterId::HOST, packet) } else { PASS };
+    };
+    let backend = match backend {
+        Some(backend) => backend,
+        None => {
+            retry::offer(frame, scratch, tries_left);
+            let Scratch { packet, out, .. } = scratch;
+            match request(image, directory, lane, packet).open(out) {
+                Ok(backend) => backend,
+                Err(DropReason::NoFlow) => return refuse(frame, lane.counters, packet),
+                Err(reason) => return drop(frame, lane.counters, reason),
+            }
+        }
+    };
+    to_backend(frame, scratch, backend, lane.counters)
+}
+
+#[inline(always)]
+fn request<'a, 'p, I>(
+    image: &'a I,
+    directory: &'a Directory,
+    lane: &'a Lane,
+    packet: &'p Parsed,
+) -> Request<'a, 'p, I, Translations> {
+    Request {
+        image,
+        directory,
+        lane,
+        outside: &packet.flow,
+        tcp: &packet.tcp,
+        table: &Translations,
     }
 }
 
@@ -68,29 +119,11 @@ fn lane_of<'a>(
 }
 
 #[inline(always)]
-fn request(
-    frame: Frame,
-    image: &impl Image,
-    directory: &Directory,
-    lane: &Lane,
-    scratch: &mut Scratch,
-) -> Action {
-    let Scratch { packet, out, .. } = scratch;
-    if packet.hop_limit <= 1 {
-        return expire(frame, lane.counters, packet);
-    }
-    let (outside, tcp) = (&packet.flow, &packet.tcp);
-    let backend = match (Request { image, directory, lane, outside, tcp, table: &Translations })
-        .translate(out)
-    {
-        Ok(backend) => backend,
-        Err(DropReason::NoFlow) => return refuse(frame, lane.counters, packet),
-        Err(reason) => return drop(frame, lane.counters, reason),
-    };
+fn to_backend(frame: Frame, scratch: &Scratch, backend: &Backend, counters: CounterId) -> Action {
     if backend.mtu == 0 {
-        return drop(frame, lane.counters, DropReason::NoNextHop);
+        return drop(frame, counters, DropReason::NoNextHop);
     }
-    match rewrite_to_fit(frame, scratch, Direction::Request, backend.mtu.into(), lane.counters) {
+    match rewrite_to_fit(frame, scratch, Direction::Request, backend.mtu.into(), counters) {
         PASS => {
             count(backend.counter, scratch.packet.length);
             leave(frame, &backend.exit)
@@ -100,16 +133,20 @@ fn request(
 }
 
 #[inline(always)]
-fn reply(frame: Frame, image: &impl Image, directory: &Directory, scratch: &mut Scratch) -> Action {
+fn reply(
+    frame: Frame,
+    image: &impl Image,
+    directory: &Directory,
+    reply: &Reply,
+    scratch: &mut Scratch,
+) -> Action {
     let Scratch { packet, out, .. } = scratch;
-    out.flow = packet.flow.reversed();
-    let Some(reply) = Reply::look(image, directory, packet.protocol, &Translations, out) else {
-        let is_ours = is_for_routed_source(image, directory, &packet.flow);
-        return if is_ours { refuse(frame, CounterId::HOST, packet) } else { PASS };
-    };
     let counters = reply.lane.counters;
     if packet.hop_limit <= 1 {
         return expire(frame, counters, packet);
+    }
+    if let Some(again) = reply.give_up_if_challenged(&packet.tcp) {
+        return retry::send_again(frame, scratch, again);
     }
     reply.follow(&packet.tcp, Translations.now());
     out.flow = out.flow.reversed();

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::Value;
 use xtask::lab::{Control, Packet, Transport};
 
-use super::Bench;
+use super::{Bench, nat_service};
 use crate::{
     nat::site::{Mode, in_every_mode},
     packets::client,
@@ -95,4 +95,14 @@ fn a_segment_without_a_flow_is_reset(mode: Mode) -> Result<()> {
     bench.assert_dropped(&segment(Some(Control::Reset)).frame());
     bench.assert_drops(&[("no_flow", 2)]);
     Ok(())
+}
+
+#[test]
+fn a_new_listen_leaves_a_flow_the_source_port_that_it_had() -> Result<()> {
+    let mode = Mode::FULL_4;
+    let mut bench = Bench::nat(mode)?;
+    let flow = bench.connect(client(mode.service, 1), mode.web())?;
+    let taken = nat_service("late", mode, flow.arrived.from);
+    bench.reload(&(nat_service("web", mode, mode.web()) + &taken))?;
+    bench.assert_alive(&flow)
 }

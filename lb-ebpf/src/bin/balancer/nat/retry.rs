@@ -1,0 +1,52 @@
+//! A backend that still has a connection on a port answers a SYN there with a bare ACK
+//! (RFC 9293, 3.5.1). Most clients would then wait a second before they try again. So the
+//! balancer resets the old connection, and sends the SYN again from another port.
+
+use lb_common::{
+    flow::flags,
+    nat::{Offer, Retry},
+};
+
+use super::{Scratch, options};
+use crate::{
+    answer,
+    compose::Tcp,
+    frame::Frame,
+    maps,
+    verdict::{Action, CONSUMED},
+};
+
+const TRIES: u8 = 3;
+
+/// What a SYN offers. `tries_left` is set if the balancer wrote the SYN itself.
+#[inline(always)]
+pub fn offer(frame: Frame, scratch: &mut Scratch, tries_left: Option<u8>) {
+    let Scratch { packet, out, .. } = scratch;
+    out.offer = Offer::with_tries(tries_left.unwrap_or(TRIES));
+    if packet.tcp.is_syn() {
+        options::read_offer(frame, packet, &mut out.offer);
+    }
+}
+
+/// Turns the backend's ACK into the client's SYN, which `scratch.out` has the flow of, and
+/// starts over with that.
+#[inline(always)]
+pub fn send_again(frame: Frame, scratch: &mut Scratch, retry: Retry) -> Action {
+    // One packet cannot become two here, so the reset goes by way of the controller.
+    if answer::reset(frame, &scratch.packet.flow, &scratch.packet.tcp).is_some() {
+        maps::hand_to_controller(frame);
+    }
+    if write_syn(frame, scratch, retry).is_some() {
+        scratch.tries_left = Some(retry.offer.tries_left - 1);
+        maps::jump_to_nat(frame);
+        scratch.tries_left = None;
+    }
+    CONSUMED
+}
+
+#[inline(never)]
+fn write_syn(frame: Frame, scratch: &Scratch, retry: Retry) -> Option<()> {
+    let syn =
+        Tcp { sequence: retry.sequence, acknowledged: 0, flags: flags::SYN, window: u16::MAX };
+    syn.replace(frame, &scratch.out.flow, options::write_offer(retry.offer))
+}
