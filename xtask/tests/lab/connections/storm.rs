@@ -168,7 +168,7 @@ fn no_connection_breaks_through_changes_floods_and_kills() -> Result<()> {
         })?;
         let status = rig.turnout.run("status")?;
         eprintln!("{status}");
-        assert!(status.contains("the flow table is full"));
+        assert!(status.contains("had to wait for room in the flow table"));
         Ok(())
     })?;
     tally.assert_unbroken();
