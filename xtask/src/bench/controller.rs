@@ -67,7 +67,7 @@ fn verdicts(workload: Workload) -> Result<()> {
     let _turnout = Turnout::started(&lab.balancer, &file)?;
     let program = lab.balancer.attached_program(INTERFACE)?;
     let goes_to_checked = |port| -> Result<bool> {
-        let client = (workload.first_client(), port).into();
+        let client = (workload.client(0), port).into();
         let send = |kind| program.run(&frame(kind, client, SERVICE.port(Family::V4, 80), &[]));
         // After a FIN, the SYN is a new connection.
         send(Kind::Fin)?;
@@ -111,7 +111,7 @@ fn sweep() -> Result<()> {
     let program = lab.balancer.attached_program(INTERFACE)?;
     let mut subject = [Subject::new(Some(program.0.fd()?), workload)?];
     for flows in [250_000, 500_000, 1_000_000, 10_000_000] {
-        open_flows(&mut subject, flows)?;
+        open_flows(&mut subject, flows, false)?;
         let entries = turnout.status()?["flow_table"]["entries"].clone();
         let time = timed(5, |_| turnout.run("status"))?;
         report(&format!("status with a sweep: {flows} flows opened, {entries} tracked"), time);

@@ -2,9 +2,11 @@
 
 mod controller;
 mod katran;
+mod nat;
 mod packets;
 mod source;
 mod tables;
+mod wire;
 mod workload;
 
 use std::{os::unix::process::CommandExt, time::Duration};
@@ -14,7 +16,7 @@ use xtask::{cargo, root};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run only these: packet cases by name, `tables` or `controller`
+    /// Run only these: packet cases by name, `tables`, `controller` or `nat`
     names: Vec<String>,
     /// A prebuilt object of Katran's XDP balancer, to time beside Turnout
     #[arg(long, env = "KATRAN_OBJECT", value_name = "FILE")]
@@ -24,7 +26,8 @@ pub struct Args {
 type Benchmark = fn() -> Result<()>;
 
 pub fn run(args: &Args) -> Result<()> {
-    let others: [(&str, Benchmark); 2] = [("tables", tables::run), ("controller", controller::run)];
+    let others: [(&str, Benchmark); 3] =
+        [("tables", tables::run), ("controller", controller::run), ("nat", nat::run)];
     let known: Vec<_> =
         packets::CASES.iter().map(|case| case.name).chain(others.map(|o| o.0)).collect();
     for name in &args.names {

@@ -2,14 +2,20 @@
 
 use std::{path::Path, thread, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use nix::{
     sched::{CpuSet, sched_setaffinity},
     unistd::Pid,
 };
-use xtask::lab::{Family, INTERFACE, Kind, MinimalLab, Turnout};
+use xtask::lab::{
+    AttachedProgram, Family, INTERFACE, Kind, MinimalLab, Packet, Transport, Turnout,
+};
 
-use super::{katran, median, source::Subject, workload::Workload};
+use super::{
+    katran, median,
+    source::{self, Subject},
+    workload::Workload,
+};
 
 const ROUNDS: usize = 9;
 const WARM_UP_ROUNDS: usize = 2;
@@ -22,10 +28,12 @@ pub struct Case {
     flows: u32,
     /// Whether a tenth of the backends lose their weight once the flows are open.
     moving: bool,
+    /// Whether Turnout gets the backends' packets. Katran sees none, and keeps the clients'.
+    replies: bool,
 }
 
 const fn case(name: &'static str, flows: u32, workload: Workload) -> Case {
-    Case { name, workload, flows, moving: false }
+    Case { name, workload, flows, moving: false, replies: false }
 }
 
 const ONE: Workload = Workload::ONE_SERVICE;
@@ -45,6 +53,10 @@ pub const CASES: &[Case] = &[
     case("tracked-hot", 1000, TRACKED),
     case("tracked", 1_000_000, TRACKED),
     case("tracked-flood", 0, TRACKED),
+    case("nat-hot", 1000, Workload::NAT),
+    case("nat-million", 1_000_000, Workload::NAT),
+    Case { replies: true, ..case("nat-replies", 1_000_000, Workload::NAT) },
+    case("nat-flood", 0, Workload::NAT),
 ];
 
 pub fn run(cases: &[&Case], katran: Option<&Path>) -> Result<()> {
@@ -73,7 +85,16 @@ impl Case {
             subjects.push(Subject::new(Some(&katran::load(path, &workload, flows)?), workload)?);
         }
 
-        on_first_cpu(|| open_flows(&mut subjects[1..], flows))?;
+        if workload.is_nat() {
+            let mut replies = shake_hands(&own, &workload, flows)?;
+            if self.replies {
+                // The list is read in order, and must not be in that of the ports.
+                fastrand::Rng::with_seed(1).shuffle(&mut replies);
+                subjects[..2].iter_mut().try_for_each(|subject| subject.play_backends(&replies))?;
+            }
+        }
+        let unopened = if workload.is_nat() { 2 } else { 1 };
+        on_first_cpu(|| open_flows(&mut subjects[unopened..], flows, katran.is_some()))?;
         if self.moving {
             turnout.reload(&workload.file(|_, nth| u16::from(nth >= workload.backends / 10)))?;
         }
@@ -91,6 +112,10 @@ impl Case {
             }
             Ok(())
         })?;
+        // A reset or an ICMP error would have passed for a forwarded packet.
+        let drops = turnout.service("s0")?["drops"].clone();
+        let is_clean = drops.as_object().is_some_and(|all| all.values().all(|count| count == 0));
+        ensure!(is_clean, "packets were dropped: {drops}");
         let medians: Vec<f64> = times.into_iter().map(median).collect();
         Ok(medians[1..].iter().map(|time| time - medians[0]).collect())
     }
@@ -98,7 +123,7 @@ impl Case {
 
 /// Katran takes more than 125,000 new flows a second for a flood and stops tracking them, so
 /// with it they open more slowly.
-pub fn open_flows(subjects: &mut [Subject], flows: u32) -> Result<()> {
+pub fn open_flows(subjects: &mut [Subject], flows: u32, with_katran: bool) -> Result<()> {
     const BATCH: u32 = 10_000;
     for first in (0..flows).step_by(BATCH as usize) {
         for subject in subjects.iter_mut() {
@@ -107,14 +132,25 @@ pub fn open_flows(subjects: &mut [Subject], flows: u32) -> Result<()> {
                 subject.send(BATCH.min(flows - first), 0, kind)?;
             }
         }
-        if subjects.len() > 1 {
+        if with_katran {
             thread::sleep(Duration::from_millis(90));
         }
     }
     Ok(())
 }
 
-fn on_first_cpu(work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+/// Establishes the source's flows in a NAT service, and returns a backend's packet of each.
+fn shake_hands(program: &AttachedProgram, workload: &Workload, flows: u32) -> Result<Vec<Packet>> {
+    let open = |flow| {
+        let (client, service) = source::ends(workload, flow);
+        let syn = program.translate(&Packet::new(Transport::syn(0), client, service))?;
+        let syn_ack = program.translate(&syn.answer())?;
+        Ok(program.translate(&syn_ack.answer())?.answer())
+    };
+    (1..=flows).map(open).collect()
+}
+
+pub fn on_first_cpu<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let pinned = || {
         let mut cpus = CpuSet::new();
         cpus.set(0)?;

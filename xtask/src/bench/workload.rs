@@ -16,6 +16,7 @@ pub struct Workload {
     pub services: u32,
     pub backends: u32,
     pub family: Family,
+    pub forward: &'static str,
     pub udp: bool,
     pub ports: &'static str,
     /// Further lines for each service.
@@ -23,8 +24,16 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub const ONE_SERVICE: Self =
-        Self { services: 1, backends: 100, family: Family::V4, udp: false, ports: "80", keys: "" };
+    pub const ONE_SERVICE: Self = Self {
+        services: 1,
+        backends: 100,
+        family: Family::V4,
+        forward: "ipip",
+        udp: false,
+        ports: "80",
+        keys: "",
+    };
+    pub const NAT: Self = Self { forward: "full-nat", ..Self::ONE_SERVICE };
 
     fn address(&self, v4: [u8; 4], v6: u16, nth: u32) -> IpAddr {
         match self.family {
@@ -33,8 +42,12 @@ impl Workload {
         }
     }
 
-    pub fn first_client(&self) -> IpAddr {
-        self.address([100, 64, 0, 0], 0xfd0c, 0)
+    pub fn is_nat(&self) -> bool {
+        self.forward == Self::NAT.forward
+    }
+
+    pub fn client(&self, nth: u32) -> IpAddr {
+        self.address([100, 64, 0, 0], 0xfd0c, nth)
     }
 
     pub fn service(&self, nth: u32) -> IpAddr {
@@ -52,6 +65,7 @@ impl Workload {
 
     pub fn file(&self, weight: impl Fn(u32, u32) -> u16) -> String {
         let mut file = format!("interface = '{INTERFACE}'\n");
+        let forward = self.forward;
         for service in 0..self.services {
             let host = match self.service(service) {
                 IpAddr::V4(address) => address.to_string(),
@@ -66,7 +80,7 @@ impl Workload {
             }
             let _ = writeln!(
                 file,
-                "[service.s{service}]\nlisten = '{host}:{ports}{suffix}'\nforward = 'ipip'\n\
+                "[service.s{service}]\nlisten = '{host}:{ports}{suffix}'\nforward = '{forward}'\n\
                  check = 'none'\n{keys}\nbackends = [\n{backends}]"
             );
         }

@@ -10,6 +10,8 @@ use lb_ebpf as _;
 #[path = "../balancer/frame.rs"]
 mod frame;
 #[cfg(target_arch = "bpf")]
+mod peer;
+#[cfg(target_arch = "bpf")]
 mod program;
 #[cfg(target_arch = "bpf")]
 mod script;

@@ -14,11 +14,13 @@ use lb_common::{
 
 use crate::{
     frame::{Bytes, Frame},
-    script::Script,
+    script::{LONGEST_LIST, ListEntry, Offsets, Script},
 };
 
 #[btf_map(name = "script")]
-static SCRIPT: Array<Script, 1> = Array::new();
+pub static SCRIPT: Array<Script, 1> = Array::new();
+#[btf_map(name = "list")]
+static LIST: Array<ListEntry, LONGEST_LIST> = Array::new();
 #[btf_map(name = "subject")]
 static SUBJECT: ProgramArray<1> = ProgramArray::new();
 
@@ -38,7 +40,7 @@ fn empty(_: XdpContext) -> u32 {
 }
 
 #[inline(always)]
-fn write_packet(frame: Frame) -> Option<()> {
+pub fn write_packet(frame: Frame) -> Option<()> {
     // SAFETY: one test run at a time uses the script.
     let script = unsafe { &mut *SCRIPT.get_ptr_mut(0)? };
     script.position += 1;
@@ -57,10 +59,7 @@ fn write_packet(frame: Frame) -> Option<()> {
         0 => script.position,
         flows => u64::from(scale(mix(mix(script.position)), flows as u32)) + 1,
     };
-    let bits = mix(mix(mix(flow)));
-    let (client, port) =
-        ((bits >> 10) as u32 & 0x3f_ffff, bits as u16 >> 1 ^ (bits >> 32) as u16 >> 1);
-    let service = scale(bits, script.services as u32);
+    let Offsets { client, port, service } = Offsets::of(flow, script.services as u32);
 
     let out = frame.head::<72>()?;
     out.set::<0, _>(script.template);
@@ -69,9 +68,15 @@ fn write_packet(frame: Frame) -> Option<()> {
         add(out.part::<50, 4>(), service);
         add(out.part::<54, 4>(), u32::from(port) << 16);
     } else {
-        add(out.part::<26, 4>(), client);
-        add(out.part::<30, 4>(), service);
-        add(out.part::<34, 4>(), u32::from(port) << 16);
+        if let Some(nth) = script.position.checked_rem(script.listed) {
+            let &[source, ports] = LIST.get(nth as u32)?;
+            out.set::<26, _>(source);
+            out.set::<34, _>(ports);
+        } else {
+            add(out.part::<26, 4>(), client);
+            add(out.part::<30, 4>(), service);
+            add(out.part::<34, 4>(), u32::from(port) << 16);
+        }
         out.set::<24, _>(Sum::default().with_all(&out.get::<14, [u32; 5]>()).checksum());
     }
     Some(())

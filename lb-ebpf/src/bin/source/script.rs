@@ -1,6 +1,15 @@
 //! What the benchmark tells its packet source, and what it hears back.
 
 use bytemuck::{Pod, Zeroable};
+use lb_common::hash::{mix, scale};
+
+/// How many entries the list has room for.
+pub const LONGEST_LIST: usize = 1 << 20;
+/// The low byte of an IPv4 segment's window, which says how many answers are still to follow it.
+pub const ANSWERS_LEFT: usize = 49;
+
+/// An IPv4 source address and both ports, as on the wire.
+pub type ListEntry = [u32; 2];
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -13,6 +22,8 @@ pub struct Script {
     pub services: u64,
     /// How many flows to draw from. With 0, they are taken in order.
     pub flows: u64,
+    /// If not 0, packets are those of so many entries of the list, round and round.
+    pub listed: u64,
     /// Packets so far, and where to stop.
     pub position: u64,
     pub end: u64,
@@ -21,4 +32,26 @@ pub struct Script {
     pub ended_ns: u64,
     /// Packets that came back with another first word, and so were addressed to a backend.
     pub rewritten: u64,
+    /// Packets that have reached the peer.
+    pub delivered: u64,
+}
+
+/// What a flow adds to the template.
+pub struct Offsets {
+    pub client: u32,
+    pub port: u16,
+    pub service: u32,
+}
+
+impl Offsets {
+    /// Flows count from 1.
+    #[inline(always)]
+    pub fn of(flow: u64, services: u32) -> Self {
+        let bits = mix(mix(mix(flow)));
+        Self {
+            client: (bits >> 10) as u32 & 0x3f_ffff,
+            port: bits as u16 >> 1 ^ (bits >> 32) as u16 >> 1,
+            service: scale(bits, services),
+        }
+    }
 }

@@ -1,0 +1,67 @@
+//! Plays every client and backend on the far end of a link, on IPv4. A datagram comes back as
+//! the script's next segment, and a segment as its own answer. TCP checksums are left wrong.
+#![allow(unsafe_code, reason = "a map value that only this CPU writes")]
+
+use aya_ebpf::{
+    bindings::xdp_action::{XDP_DROP, XDP_PASS, XDP_TX},
+    macros::xdp,
+    programs::XdpContext,
+};
+use lb_common::flow::{TCP, UDP};
+
+use crate::{
+    frame::{Bytes, Frame},
+    program::{SCRIPT, write_packet},
+    script::ANSWERS_LEFT,
+};
+
+const IPV4: u16 = 0x0800;
+const FIN: u8 = 0x01;
+const SYN: u8 = 0x02;
+const RST: u8 = 0x04;
+const ACK: u8 = 0x10;
+
+#[xdp]
+fn peer(context: XdpContext) -> u32 {
+    answer(Frame::new(&context)).unwrap_or(XDP_PASS)
+}
+
+#[inline(always)]
+fn answer(frame: Frame) -> Option<u32> {
+    let bytes = frame.head::<54>()?;
+    match (u16::from_be(bytes.get::<12, _>()), bytes.get::<23, u8>()) {
+        (IPV4, TCP) => {}
+        (IPV4, UDP) => return write_packet(frame).map(|()| XDP_TX),
+        _ => return None,
+    }
+    let flags = bytes.get::<47, u8>();
+    if flags & RST != 0 {
+        return Some(XDP_DROP);
+    }
+    // SAFETY: every segment is handled on the CPU that sent the first.
+    unsafe { (*SCRIPT.get_ptr_mut(0)?).delivered += 1 };
+    let Some(left) = bytes.get::<ANSWERS_LEFT, u8>().checked_sub(1) else { return Some(XDP_DROP) };
+    bytes.set::<ANSWERS_LEFT, _>(left);
+    // The last three of a whole connection are a FIN each way and an ACK.
+    bytes.set::<47, _>(match (flags, left) {
+        (SYN, _) => SYN | ACK,
+        (_, 1 | 2) => FIN | ACK,
+        _ => ACK,
+    });
+
+    let next = u32::from_be(bytes.get::<38, _>()).wrapping_add(u32::from(flags & (SYN | FIN) != 0));
+    bytes.set::<38, u32>(bytes.get::<42, _>());
+    bytes.set::<42, _>(next.to_be());
+    swap::<4, u32>(bytes.part::<0, 4>(), bytes.part::<6, 4>());
+    swap::<2, u16>(bytes.part::<4, 2>(), bytes.part::<10, 2>());
+    swap::<4, u32>(bytes.part::<26, 4>(), bytes.part::<30, 4>());
+    swap::<2, u16>(bytes.part::<34, 2>(), bytes.part::<36, 2>());
+    Some(XDP_TX)
+}
+
+#[inline(always)]
+fn swap<const N: usize, T: bytemuck::Pod>(one: Bytes<N>, other: Bytes<N>) {
+    let kept = one.get::<0, T>();
+    one.set::<0, T>(other.get::<0, _>());
+    other.set::<0, _>(kept);
+}
