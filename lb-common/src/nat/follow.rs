@@ -88,8 +88,8 @@ impl<'a, I: Image, T: NatTable> Request<'a, '_, I, T> {
     fn is_new_flow(&self, state: State, backend: &Backend) -> bool {
         match self.lane.lone {
             0 => {
-                self.tcp.is_syn()
-                    && (state.is_over() || (!state.is_open() && backend.takes_new == 0))
+                let is_over = state.is_over() && !state.has_cleared_port();
+                self.tcp.is_syn() && (is_over || (!state.is_open() && backend.takes_new == 0))
             }
             _ => self.current() != Some(state.number()),
         }

@@ -189,6 +189,13 @@ impl State {
         self.has(RESET) || self.0 & BOTH_FINS == BOTH_FINS
     }
 
+    /// The client has reset a stale answer to its SYN, and will try again. The backend has now
+    /// forgotten this port's last connection, but may remember that of any other.
+    #[inline(always)]
+    pub(super) fn has_cleared_port(self) -> bool {
+        self.0 & PROGRESS == CLIENT_RESET
+    }
+
     /// Established and not over. Any other record gives way.
     #[inline(always)]
     pub fn is_open(self) -> bool {

@@ -60,6 +60,25 @@ fn a_repeated_syn_keeps_its_translation() -> Result<()> {
     Ok(())
 }
 
+/// A backend in TIME-WAIT that the balancer knows nothing of answers a SYN with an old ACK. The
+/// client's reset clears that port, and no other.
+#[test]
+fn a_syn_after_a_stale_ack_and_its_reset_keeps_its_port() -> Result<()> {
+    let mode = Mode::FULL_4;
+    let bench = Bench::nat(mode)?;
+    let syn = Packet::new(Transport::syn(1000), client(mode.service, 1), mode.web());
+    let first = bench.translate(&syn)?;
+    let stale = Transport::Tcp { control: None, sequence: 5, ack: Some(70_000) };
+    bench.translate(&Packet { transport: stale, ..first.answer() })?;
+    let reset = Transport::Tcp { control: Some(Control::Reset), sequence: 70_000, ack: None };
+    assert_eq!(bench.translate(&Packet { transport: reset, ..syn.clone() })?.from, first.from);
+
+    assert_eq!(bench.translate(&syn)?, first);
+    bench.complete(&first)?;
+    assert_eq!(only_flow(&bench)?["state"], "open");
+    Ok(())
+}
+
 #[test]
 fn a_blind_syn_or_reset_does_not_end_a_connection() -> Result<()> {
     let mode = Mode::FULL_4;
