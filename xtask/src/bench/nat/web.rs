@@ -11,7 +11,8 @@ use super::rivals;
 use crate::bench::median;
 
 const ROUNDS: usize = 3;
-const PORT: u16 = 80;
+/// Each run has a port of its own, so that none meets the TIME-WAIT sockets of another.
+const FIRST_PORT: u16 = 800;
 const LOADS: [(&str, &str); 2] = [
     ("connections kept open", ""),
     ("a connection for each request", "--header 'Connection: close'"),
@@ -37,13 +38,18 @@ struct Figures {
 
 pub fn run() -> Result<()> {
     let lab = Lab::new(2)?;
-    let _servers = [lab.backends[0].start_nginx()?, lab.backends[1].start_nginx()?];
+    let ports = Vec::from_iter((FIRST_PORT..).take(LOADS.len() * ROUNDS * BALANCERS.len()));
+    let _servers =
+        [lab.backends[0].start_nginx_on(&ports)?, lab.backends[1].start_nginx_on(&ports)?];
+    let mut ports = ports.into_iter();
     for (load, options) in LOADS {
         let mut all = BALANCERS.map(|_| Vec::new());
         for _ in 0..ROUNDS {
-            for (balancer, rounds) in BALANCERS.iter().zip(&mut all) {
+            for ((balancer, rounds), port) in BALANCERS.iter().zip(&mut all).zip(&mut ports) {
                 rounds.push(
-                    balancer.measure(&lab, options).with_context(|| format!("{balancer:?}"))?,
+                    balancer
+                        .measure(&lab, port, options)
+                        .with_context(|| format!("{balancer:?}"))?,
                 );
             }
         }
@@ -75,11 +81,11 @@ impl Balancer {
         }
     }
 
-    fn measure(self, lab: &Lab, options: &str) -> Result<Figures> {
+    fn measure(self, lab: &Lab, port: u16, options: &str) -> Result<Figures> {
         let host = &lab.balancer;
-        let listen = host.address.port(Family::V4, PORT);
+        let listen = host.address.port(Family::V4, port);
         let backends =
-            Vec::from_iter(lab.backends.iter().map(|node| node.address.port(Family::V4, PORT)));
+            Vec::from_iter(lab.backends.iter().map(|node| node.address.port(Family::V4, port)));
         let load = || wrk(lab, listen, options);
         match self {
             Self::None => wrk(lab, backends[0], options),
@@ -94,8 +100,8 @@ impl Balancer {
                 turnout.run("detach").map(|_| figures)
             }
             Self::Nftables => rivals::with_nftables(host, listen, &backends, load),
-            Self::HAProxy => rivals::haproxy(host, PORT, &backends).and_then(|_proxy| load()),
-            Self::Nginx => rivals::nginx(host, PORT, &backends).and_then(|_proxy| load()),
+            Self::HAProxy => rivals::haproxy(host, port, &backends).and_then(|_proxy| load()),
+            Self::Nginx => rivals::nginx(host, port, &backends).and_then(|_proxy| load()),
         }
     }
 }
