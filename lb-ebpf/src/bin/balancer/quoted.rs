@@ -22,9 +22,15 @@ pub struct Quoted<'a> {
 }
 
 /// `None` unless the frame is such an error, and fits the way to that backend.
-#[inline(never)]
+#[inline(always)]
 pub fn find<'a, I: Ip>(frame: Frame, image: &'a impl Image) -> Option<Quoted<'a>> {
-    let ip = I::of(frame).filter(|ip| ip.protocol() == icmp::protocol(I::FAMILY))?;
+    I::of(frame).filter(|ip| ip.protocol() == icmp::protocol(I::FAMILY))?;
+    read::<I>(frame, image)
+}
+
+#[inline(never)]
+fn read<'a, I: Ip>(frame: Frame, image: &'a impl Image) -> Option<Quoted<'a>> {
+    let ip = I::of(frame)?;
     let (start, length) = (ETHERNET + ip.transport().ok()?.header_length() as usize, ip.length());
     let header = frame.at::<8>(start)?;
     Problem::read(I::FAMILY, header.get::<0, _>(), header.get::<1, _>(), 0)?;

@@ -1,0 +1,64 @@
+//! The maps, behind the traits of `lb-common`.
+//!
+//! The controller creates those that it shares at the size that the configuration needs, so the
+//! sizes here only describe their shape. It sets each `Global` before loading; their initial
+//! values are distinct and unlikely, or the linker might merge them with literals.
+#![allow(unsafe_code, reason = "map memory is reached through pointers")]
+
+mod counters;
+mod hand_over;
+mod image;
+mod tables;
+mod time;
+
+use aya_ebpf::{
+    btf_maps::{Array, PerCpuArray},
+    macros::btf_map,
+};
+pub use counters::count;
+pub use hand_over::{hand_to_controller, jump_to_nat};
+pub use image::{Flat, Mapped, Paged};
+pub use tables::{FlowTable, Translations};
+pub use time::{Rationed, may_send, publish_clock};
+
+use crate::{
+    compose::{BODY_WORDS, Body},
+    nat::Scratch,
+};
+
+#[btf_map(name = "scratch")]
+static SCRATCH: PerCpuArray<[u64; size_of::<Scratch>().div_ceil(8)], 1> = PerCpuArray::new();
+#[btf_map(name = "body")]
+static BODY: PerCpuArray<[u32; BODY_WORDS], 1> = PerCpuArray::new();
+
+#[inline(always)]
+pub fn scratch() -> Option<&'static mut Scratch> {
+    own(&SCRATCH, 0)
+}
+
+#[inline(always)]
+pub fn body() -> Option<&'static mut Body> {
+    own(&BODY, 0)
+}
+
+#[inline(always)]
+fn shared<T, Words, const N: usize>(map: &'static Array<T, N>, index: u32) -> Option<&'static Words>
+where
+    Words: lb_common::shared::SharedWords,
+{
+    const { assert!(size_of::<T>() == size_of::<Words>()) };
+    // SAFETY: the sizes agree, and `SharedWords` may be changed by others at any time.
+    map.get_ptr(index).map(|value| unsafe { &*value.cast() })
+}
+
+/// This CPU's value. Only one caller at a time may hold it, and it holds what the last
+/// packet left, or zeros.
+#[inline(always)]
+fn own<T, Value, const N: usize>(
+    map: &PerCpuArray<T, N>,
+    index: u32,
+) -> Option<&'static mut Value> {
+    const { assert!(size_of::<Value>() <= size_of::<T>()) };
+    // SAFETY: it fits, it is aligned to 8, and XDP programs do not nest.
+    map.get_ptr_mut(index).map(|value| unsafe { &mut *value.cast() })
+}
