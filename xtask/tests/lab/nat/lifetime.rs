@@ -73,10 +73,16 @@ fn clients_of_a_backend_that_vanishes_are_reset() -> Result<()> {
 }
 
 #[test]
-fn an_idle_client_is_reset_when_its_entry_expires() -> Result<()> {
+fn idle_clients_and_stalled_downloads_are_reset_when_they_expire() -> Result<()> {
     let site = Site::new(Mode::FULL_4, 1)?;
-    let _turnout = site.start("", "idle_timeout = '2s'")?;
-    Connection::hold(&site.client, site.mode.web(), 10)?.iter().try_for_each(wait_for_reset)
+    // The larger the table, the longer the controller rests between sweeps.
+    let _turnout = site.start("max_flows = 1024", "idle_timeout = '2s'")?;
+    let (idle, stalled) = (Connection::hold(&site.client, site.mode.web(), 10)?, download(&site)?);
+    idle.iter().try_for_each(wait_for_reset)?;
+    // Reading would keep it alive. The backend's window probes soon come too seldom to.
+    wait_until("the download is reset", || {
+        Ok(stalled.0.take_error()?.is_some_and(|error| error.kind() == ErrorKind::ConnectionReset))
+    })
 }
 
 #[test]
