@@ -122,8 +122,17 @@ impl State {
             () if is_new_handshake => self.0 & !PROGRESS | SYN_ACKED,
             () if tcp.has(flags::RST) => self.0 | BACKEND_RESET,
             () if tcp.has(flags::FIN) => self.0 | BACKEND_FIN,
+            // With Fast Open, data comes before the client's ACK, which may then be lost.
+            () if self.is_syn_acked() && !tcp.has(flags::SYN) && tcp.end != tcp.sequence => {
+                self.0 | ESTABLISHED
+            }
             () => self.0,
         })
+    }
+
+    #[inline(always)]
+    pub(super) fn given_up(self) -> Self {
+        Self(self.0 | BACKEND_RESET)
     }
 
     /// With the progress that `other`, a copy of the same flow, has made as well.
@@ -187,6 +196,13 @@ impl State {
     #[inline(always)]
     pub fn is_over(self) -> bool {
         self.has(RESET) || self.0 & BOTH_FINS == BOTH_FINS
+    }
+
+    /// The client has reset a stale answer to its SYN, and will try again. The backend has now
+    /// forgotten this port's last connection, but may remember that of any other.
+    #[inline(always)]
+    pub(super) fn has_cleared_port(self) -> bool {
+        self.0 & PROGRESS == CLIENT_RESET
     }
 
     /// Established and not over. Any other record gives way.

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::Value;
 use xtask::lab::{Control, Packet, Transport};
 
-use super::Bench;
+use super::{Bench, nat_service};
 use crate::{
     nat::site::{Mode, in_every_mode},
     packets::client,
@@ -60,6 +60,25 @@ fn a_repeated_syn_keeps_its_translation() -> Result<()> {
     Ok(())
 }
 
+/// A backend in TIME-WAIT that the balancer knows nothing of answers a SYN with an old ACK. The
+/// client's reset clears that port, and no other.
+#[test]
+fn a_syn_after_a_stale_ack_and_its_reset_keeps_its_port() -> Result<()> {
+    let mode = Mode::FULL_4;
+    let bench = Bench::nat(mode)?;
+    let syn = Packet::new(Transport::syn(1000), client(mode.service, 1), mode.web());
+    let first = bench.translate(&syn)?;
+    let stale = Transport::Tcp { control: None, sequence: 5, ack: Some(70_000) };
+    bench.translate(&Packet { transport: stale, ..first.answer() })?;
+    let reset = Transport::Tcp { control: Some(Control::Reset), sequence: 70_000, ack: None };
+    assert_eq!(bench.translate(&Packet { transport: reset, ..syn.clone() })?.from, first.from);
+
+    assert_eq!(bench.translate(&syn)?, first);
+    bench.complete(&first)?;
+    assert_eq!(only_flow(&bench)?["state"], "open");
+    Ok(())
+}
+
 #[test]
 fn a_blind_syn_or_reset_does_not_end_a_connection() -> Result<()> {
     let mode = Mode::FULL_4;
@@ -95,4 +114,14 @@ fn a_segment_without_a_flow_is_reset(mode: Mode) -> Result<()> {
     bench.assert_dropped(&segment(Some(Control::Reset)).frame());
     bench.assert_drops(&[("no_flow", 2)]);
     Ok(())
+}
+
+#[test]
+fn a_new_listen_leaves_a_flow_the_source_port_that_it_had() -> Result<()> {
+    let mode = Mode::FULL_4;
+    let mut bench = Bench::nat(mode)?;
+    let flow = bench.connect(client(mode.service, 1), mode.web())?;
+    let taken = nat_service("late", mode, flow.arrived.from);
+    bench.reload(&(nat_service("web", mode, mode.web()) + &taken))?;
+    bench.assert_alive(&flow)
 }
