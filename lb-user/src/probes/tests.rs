@@ -139,11 +139,11 @@ async fn udp_discounts_silence_just_after_a_refusal() {
     assert_eq!(udp.probe(open, MOMENT).await, Err(Failure::Inconclusive));
     assert_eq!(UdpProbe::default().probe(open, MOMENT).await, Ok(()));
 
-    let _echo = TaskGuard(tokio::spawn(async move {
+    let _echo = Task::spawn(async move {
         while let Ok((_, client)) = server.recv_from(&mut [0]).await {
             server.send_to(b"hello", client).await.unwrap();
         }
-    }));
+    });
     assert_eq!(udp.probe(open, PATIENCE).await, Ok(()));
 }
 
