@@ -21,6 +21,13 @@ pub struct Translation {
     pub offer: Offer,
 }
 
+pub enum Stale {
+    /// A SYN-ACK that the client has no use for.
+    Handshake,
+    /// An ACK or a reset in answer to the SYN.
+    Refusal(Retry),
+}
+
 /// A client's SYN, to be sent again.
 #[derive(Clone, Copy)]
 pub struct Retry {
@@ -115,7 +122,9 @@ impl<'a, I: Image, T: NatTable> Request<'a, '_, I, T> {
         if tcp.has(flags::RST) && ahead.wrapping_add(1) > WINDOW {
             return Some(());
         }
-        if tcp.has(flags::FIN) {
+        if tcp.is_syn() && !found.state.is_syn_acked() {
+            record.sequence.store(tcp.sequence.wrapping_add(out.shift).wrapping_add(1));
+        } else if tcp.has(flags::FIN) {
             record.sequence.store(tcp.end.wrapping_add(out.shift));
         }
         let handshake = record.handshake.load();
@@ -168,21 +177,33 @@ impl<'a> Reply<'a> {
             .then_some(Self { found, lane })
     }
 
-    /// If this bare ACK answers the SYN, ends the flow, so that a new SYN gets another port.
+    /// Whether this is the backend's word on an earlier connection from the same port.
     #[inline(always)]
-    pub fn give_up_if_challenged(&self, tcp: &Signals) -> Option<Retry> {
+    pub fn staleness(&self, tcp: &Signals) -> Option<Stale> {
         let Found { record, state, .. } = self.found;
-        if state.is_syn_acked()
-            || state.is_over()
-            || !tcp.has(flags::ACK)
-            || tcp.has(flags::SYN | flags::RST)
-        {
+        if state.is_syn_acked() || state.is_over() || !tcp.has(flags::ACK) {
             return None;
         }
-        let offer = Offer::from_word(record.handshake.load());
-        let sequence = record.sequence.load().wrapping_sub(record.shift.load()).wrapping_sub(1);
-        (offer.tries_left > 0 && self.found.advance(State::given_up))
-            .then_some(Retry { sequence, offer })
+        let (offer, after_syn) =
+            (Offer::from_word(record.handshake.load()), record.sequence.load());
+        if tcp.is_syn_ack() {
+            // It may acknowledge data that came with the SYN, too.
+            let is_for_another = tcp.acknowledged.wrapping_sub(after_syn) > u16::MAX.into();
+            return is_for_another.then_some(Stale::Handshake);
+        }
+        let offer = Offer { tries_left: offer.tries_left.checked_sub(1)?, ..offer };
+        let is_retried = match tcp.has(flags::RST) {
+            // The SYN has cleared the port of a half-open connection, and can have it now.
+            true => state.is_reused(),
+            // Ending the flow makes the next SYN draw another port.
+            false => self.found.advance(State::given_up),
+        };
+        if !is_retried {
+            return None;
+        }
+        record.handshake.store(offer.to_word());
+        let sequence = after_syn.wrapping_sub(record.shift.load()).wrapping_sub(1);
+        Some(Stale::Refusal(Retry { sequence, offer }))
     }
 
     #[inline(always)]

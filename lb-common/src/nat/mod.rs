@@ -16,7 +16,7 @@ mod open;
 mod record;
 mod state;
 
-pub use follow::{Reply, Request, Retry, Translation};
+pub use follow::{Reply, Request, Retry, Stale, Translation};
 pub use index::{Link, Links};
 pub use offer::Offer;
 pub use record::{Extension, Found, Record, Set, WAYS};

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 pub struct Offer {
     /// 0 if there was none.
     pub mss: u16,
-    options: u8,
+    pub(super) options: u8,
     /// How many more times it may be sent. With none left, the client must try again itself.
     pub tries_left: u8,
 }

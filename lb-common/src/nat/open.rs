@@ -17,6 +17,8 @@ use crate::{
 const FEW_DRAWS: u32 = 4;
 const MANY_DRAWS: u32 = 32;
 const ALL_DRAWS: u32 = 96;
+/// The oldest of this many weak records is as good as any. Under a flood it ends the search.
+const PLENTY_WEAK: u32 = 12;
 
 /// How fit a record is to be replaced. Among those that give way, the oldest is the fittest.
 mod fitness {
@@ -37,6 +39,7 @@ struct Pick {
     draw: u32,
     /// Draws that failed because an open flow has the port, and not for lack of room.
     ports_taken: u32,
+    weak_seen: u32,
     /// What the draws derive from. No sender can predict it.
     seed: u64,
 }
@@ -58,6 +61,7 @@ impl<I: Image, T: NatTable> Opening<'_, I, T> {
             fitness: fitness::NEVER,
             draw: 0,
             ports_taken: 0,
+            weak_seen: 0,
             seed: 0,
         };
         self.search(&mut pick, out);
@@ -75,7 +79,7 @@ impl<I: Image, T: NatTable> Opening<'_, I, T> {
         repeat(ALL_DRAWS, |draw| {
             self.try_draw(draw, &mut out.flow, pick);
             let good_enough = match draw + 1 {
-                _ if self.keeps_client() => fitness::WEAK,
+                _ if self.keeps_client() || pick.weak_seen >= PLENTY_WEAK => fitness::WEAK,
                 ..FEW_DRAWS => fitness::EXPIRED,
                 FEW_DRAWS..MANY_DRAWS => fitness::RIPE,
                 _ => fitness::WEAK,
@@ -123,20 +127,23 @@ impl<I: Image, T: NatTable> Opening<'_, I, T> {
         let Request { directory, lane, table, .. } = *self.request;
         let set = self.draw(pick.seed, draw, inside)?;
         let barred = if directory.nat.is_shared == 0 { WAYS } else { set.step_barred_to(lane.id) };
-        let (mut state, mut index, mut best) = (State::EMPTY, 0, fitness::NEVER);
+        let (mut state, mut index, mut best, mut weak) = (State::EMPTY, 0, fitness::NEVER, 0);
         for step in 0..core::hint::black_box(WAYS) {
             let found = Found::at(table, set.way(step))?;
             // If the port has a record, that is the only one to replace.
             let has_port = found.state.has_tag(set.tag);
             let fitness = self.fitness(&found, has_port);
+            weak += u32::from(fitness != fitness::NEVER);
             if has_port || (fitness > best && step != barred) {
                 (state, index, best) = (found.state, found.index, fitness);
             }
             if has_port {
                 pick.ports_taken += u32::from(fitness == fitness::NEVER);
+                weak = u32::from(fitness != fitness::NEVER);
                 break;
             }
         }
+        pick.weak_seen += weak;
         if best > pick.fitness {
             (pick.state, pick.index, pick.fitness, pick.draw) = (state, index, best, draw);
         }
@@ -175,18 +182,9 @@ impl<I: Image, T: NatTable> Opening<'_, I, T> {
         let old = Found { state: pick.state, ..Found::at(table, pick.index)? };
         let record = old.record;
 
-        // A backend in TIME-WAIT accepts a SYN that lies beyond the last FIN and has no earlier
-        // timestamp (RFC 6191). Only the same client's own clocks see to that.
-        out.is_reused = old.state.has_tag(set.tag)
-            && old.is_remembered(self.header.hz, self.now)
-            && (old.state.is_reused() || !old.outside(table)?.is(outside));
-        let fin = record.sequence.load();
-        let is_beyond = tcp.sequence.wrapping_sub(fin) as i32 > 0;
-        const MARGIN: u32 = 1 << 17;
-        out.shift = match out.is_reused && !is_beyond {
-            true => fin.wrapping_add(MARGIN).wrapping_sub(tcp.sequence),
-            false => 0,
-        };
+        let first = self.first_sequence(&old, &set);
+        out.is_reused = first.is_some();
+        out.shift = first.map_or(0, |first| first.wrapping_sub(tcp.sequence));
 
         let state = old.state.successor(&Birth {
             tag: set.tag,
@@ -216,6 +214,27 @@ impl<I: Image, T: NatTable> Opening<'_, I, T> {
             .and_then(|()| Links::of(outside, lane.id, self.header).insert(table, &old));
         record.state.replace(state.busy().0, written.map_or(State::EMPTY, |()| state).0);
         written
+    }
+
+    /// The SYN's sequence number, if it must suit what the backend remembers of the port. It
+    /// then loses its timestamp too, which the backend would compare with the last client's.
+    #[inline(always)]
+    fn first_sequence(&self, old: &Found, set: &Set) -> Option<u32> {
+        const MARGIN: u32 = 1 << 17;
+        let Request { outside, tcp, table, .. } = *self.request;
+        let (state, next) = (old.state, old.record.sequence.load());
+        if !state.has_tag(set.tag) || state.is_udp() {
+            return None;
+        }
+        // A SYN within a half-open connection's window resets it (RFC 9293, 3.10.7.4).
+        if !state.is_open() && !state.is_over() && !self.keeps_client() {
+            return Some(next);
+        }
+        // TIME-WAIT yields to a SYN beyond the last FIN (RFC 6191), as the same client's are.
+        let is_same_client = !state.is_reused() && old.outside(table)?.is(outside);
+        let is_beyond = tcp.sequence.wrapping_sub(next) as i32 > 0;
+        (old.is_remembered(self.header.hz, self.now) && !is_same_client)
+            .then(|| if is_beyond { tcp.sequence } else { next.wrapping_add(MARGIN) })
     }
 
     /// Whether another CPU has just taken the same port in another record. Each looks only

@@ -24,6 +24,8 @@ const LINES_AT_ONCE: usize = 8192;
 const SHORTEST_REST: Duration = Duration::from_secs(1);
 /// Rest this many times as long as the sweep worked, so that it takes under 1 % of a core.
 const REST_FACTOR: u32 = 120;
+/// Expired connections wait this long at most for their reset, however large the tables are.
+const LONGEST_REST: Duration = Duration::from_secs(5);
 
 pub struct Sweeper {
     kernel: Arc<Kernel>,
@@ -129,7 +131,8 @@ impl Sweeper {
 
         self.census = Arc::new(pass.sweep.finish());
         self.may_hold_flows |= self.census.entries > 0;
-        self.rest_until = Instant::now() + SHORTEST_REST.max(pass.worked * REST_FACTOR);
+        self.rest_until =
+            Instant::now() + (pass.worked * REST_FACTOR).clamp(SHORTEST_REST, LONGEST_REST);
         Progress::Finished(pass.waiting)
     }
 

@@ -7,7 +7,7 @@ use xtask::lab::{Family, SERVICE, Turnout, wait_until};
 
 use super::{
     client::{Connection, all_answer, short_connections},
-    site::{Mode, Site, drops, leave_few_ports},
+    site::{Mode, Site, drops, kernel_counter, leave_few_ports},
 };
 use crate::connections::rig::{Flood, PORT};
 
@@ -34,7 +34,11 @@ fn a_flood_that_fills_the_table_keeps_nobody_out() -> Result<()> {
 fn a_flood_that_takes_every_port_keeps_nobody_out() -> Result<()> {
     let site = Site::new(Mode::FULL_4, 1)?;
     leave_few_ports(&site.balancer)?;
-    withstands_a_flood(&site, "")
+    withstands_a_flood(&site, "")?;
+    // The backend held half-open connections on those ports, and they delayed nobody.
+    assert_ne!(kernel_counter(&site.nodes[0], "TcpExtEmbryonicRsts")?, 0);
+    assert_eq!(kernel_counter(&site.client, "TcpExtTCPSynRetrans")?, 0);
+    Ok(())
 }
 
 fn withstands_a_flood(site: &Site, top_level: &str) -> Result<()> {

@@ -19,7 +19,7 @@ use lb_common::{
     counters::{CounterId, DropReason},
     flow::{Flow, TCP},
     image::{Backend, Directory, Exit, Image, Lane, ListenKey, ReturnRoute},
-    nat::{NatTable, Record, Reply, Request, Translation},
+    nat::{NatTable, Record, Reply, Request, Stale, Translation},
 };
 use packet::Parsed;
 use rewrite::{Direction, rewrite};
@@ -145,8 +145,10 @@ fn reply(
     if packet.hop_limit <= 1 {
         return expire(frame, counters, packet);
     }
-    if let Some(again) = reply.give_up_if_challenged(&packet.tcp) {
-        return retry::send_again(frame, scratch, again);
+    match reply.staleness(&packet.tcp) {
+        Some(Stale::Refusal(again)) => return retry::send_again(frame, scratch, again),
+        Some(Stale::Handshake) => return drop(frame, counters, DropReason::NoFlow),
+        None => {}
     }
     reply.follow(&packet.tcp, Translations.now());
     out.flow = out.flow.reversed();

@@ -1,6 +1,7 @@
 //! A backend that still has a connection on a port answers a SYN there with a bare ACK
 //! (RFC 9293, 3.5.1). Most clients would then wait a second before they try again. So the
-//! balancer resets the old connection, and sends the SYN again from another port.
+//! balancer resets the old connection, and sends the SYN again from another port. A half-open
+//! connection is reset by the SYN itself, which is then sent again from the same port.
 
 use lb_common::{
     flow::flags,
@@ -28,7 +29,7 @@ pub fn offer(frame: Frame, scratch: &mut Scratch, tries_left: Option<u8>) {
     }
 }
 
-/// Turns the backend's ACK into the client's SYN, which `scratch.out` has the flow of, and
+/// Turns the backend's answer into the client's SYN, which `scratch.out` has the flow of, and
 /// starts over with that.
 #[inline(always)]
 pub fn send_again(frame: Frame, scratch: &mut Scratch, retry: Retry) -> Action {
@@ -37,7 +38,7 @@ pub fn send_again(frame: Frame, scratch: &mut Scratch, retry: Retry) -> Action {
         maps::hand_to_controller(frame);
     }
     if write_syn(frame, scratch, retry).is_some() {
-        scratch.tries_left = Some(retry.offer.tries_left - 1);
+        scratch.tries_left = Some(retry.offer.tries_left);
         maps::jump_to_nat(frame);
         scratch.tries_left = None;
     }

@@ -60,22 +60,28 @@ fn a_repeated_syn_keeps_its_translation() -> Result<()> {
     Ok(())
 }
 
-/// A backend in TIME-WAIT that the balancer knows nothing of answers a SYN with an old ACK. The
-/// client's reset clears that port, and no other.
+/// A backend in TIME-WAIT that the balancer knows nothing of answers a SYN with an old ACK. After
+/// three other ports the client hears of it, and its reset clears that port, and no other.
 #[test]
-fn a_syn_after_a_stale_ack_and_its_reset_keeps_its_port() -> Result<()> {
+fn a_stale_ack_brings_the_syn_again_from_another_port_three_times() -> Result<()> {
     let mode = Mode::FULL_4;
     let bench = Bench::nat(mode)?;
     let syn = Packet::new(Transport::syn(1000), client(mode.service, 1), mode.web());
-    let first = bench.translate(&syn)?;
-    let stale = Transport::Tcp { control: None, sequence: 5, ack: Some(70_000) };
-    bench.translate(&Packet { transport: stale, ..first.answer() })?;
+    let transport = Transport::Tcp { control: None, sequence: 5, ack: Some(70_000) };
+    let stale = |syn: &Packet| bench.translate(&Packet { transport, ..syn.answer() });
+    let mut first = bench.translate(&syn)?;
+    for _ in 0..3 {
+        let again = stale(&first)?;
+        assert_eq!((again.to, again.transport), (first.to, first.transport));
+        assert_ne!(again.from, first.from);
+        first = again;
+    }
+    assert_eq!(stale(&first)?.to, syn.from);
     let reset = Transport::Tcp { control: Some(Control::Reset), sequence: 70_000, ack: None };
     assert_eq!(bench.translate(&Packet { transport: reset, ..syn.clone() })?.from, first.from);
 
-    assert_eq!(bench.translate(&syn)?, first);
-    bench.complete(&first)?;
-    assert_eq!(only_flow(&bench)?["state"], "open");
+    assert_eq!(bench.translate(&syn)?.from, first.from);
+    bench.assert_alive(&bench.complete(&first)?)?;
     Ok(())
 }
 
