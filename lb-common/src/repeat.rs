@@ -1,9 +1,11 @@
-//! A loop that the verifier checks once, and not once for each round.
+//! Loops that the verifier can follow.
 #![cfg_attr(target_arch = "bpf", allow(unsafe_code, reason = "calls the bpf_loop helper"))]
 
 use core::ops::ControlFlow;
 
-/// Calls `round` with 0, 1, 2 and so on, at most `rounds` times.
+/// Calls `round` with 0, 1, 2 and so on, at most `rounds` times. The verifier checks the body a
+/// few times and not for each round, but may then check each path through it, and through what
+/// follows it, apart. Keep both short.
 #[cfg(not(target_arch = "bpf"))]
 pub fn repeat(rounds: u32, round: impl FnMut(u32) -> ControlFlow<()>) {
     let _ = (0..rounds).try_for_each(round);
@@ -22,4 +24,12 @@ pub fn repeat<F: FnMut(u32) -> ControlFlow<()>>(rounds: u32, mut round: F) {
     let bpf_loop: extern "C" fn(u32, Callback<F>, &mut F, u64) -> i64 =
         unsafe { core::mem::transmute(BPF_LOOP) };
     bpf_loop(rounds, call::<F>, &mut round, 0);
+}
+
+/// `value`, but the verifier cannot tell. It merges a loop's paths only while the variables look
+/// alike on all of them.
+#[inline(always)]
+pub fn unknown(value: u32) -> u32 {
+    static ZERO: crate::shared::Half = crate::shared::Half::new();
+    value ^ ZERO.load()
 }

@@ -71,6 +71,10 @@ pub struct Half(UnsafeCell<u32>);
 unsafe impl Sync for Half {}
 
 impl Half {
+    pub(crate) const fn new() -> Self {
+        Self(UnsafeCell::new(0))
+    }
+
     #[inline(always)]
     pub fn load(&self) -> u32 {
         // SAFETY: it is aligned, and lives as long as `self`.

@@ -1,6 +1,6 @@
 //! What NAT needs in the image: addresses and ports to send from, and the way back to clients.
 
-use core::ops::ControlFlow;
+use core::hint::black_box;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -8,7 +8,7 @@ use super::{Backend, Exit, Image};
 use crate::{
     flow::{Address, Family},
     hash::scale,
-    repeat::repeat,
+    repeat::unknown,
 };
 
 /// Values in a row.
@@ -114,15 +114,37 @@ impl NatDirectory {
             return Some((guess, route));
         }
         let (mut first, mut count) = (0_u32, routes.count);
-        repeat(u32::BITS, |_| {
-            let half = count / 2;
-            let middle = routes.get::<ReturnRoute>(image, first.wrapping_add(half));
-            if middle.is_some_and(|route| (route.first[0], route.first[1]) <= (high, low)) {
-                first = first.wrapping_add(half);
+        for _ in 0..black_box(u32::BITS) {
+            if count <= 1 {
+                break;
             }
-            count -= half;
-            if count <= 1 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        });
+            let half = count / 2;
+            let middle = routes.get::<ReturnRoute>(image, first.wrapping_add(half))?;
+            first = unknown(first.wrapping_add(half & at_most(middle.first, [high, low])));
+            count = unknown(count - half);
+        }
         Some((first, routes.get(image, first)?))
+    }
+}
+
+/// All ones if `a <= b`, and otherwise 0. A branch would multiply the verifier's paths.
+#[inline(always)]
+fn at_most(a: [u64; 2], b: [u64; 2]) -> u32 {
+    // The top bit of this is the borrow out of `b - a`, and 0 or 1 of it goes on.
+    let borrow = |a: u64, b: u64, carried: u64| {
+        black_box(!b & a | !(a ^ b) & b.wrapping_sub(a).wrapping_sub(carried)) >> 63
+    };
+    (borrow(a[0], b[0], borrow(a[1], b[1], 0)) as u32).wrapping_sub(1)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn at_most_agrees_with_comparing() {
+        let halves = [0, 1, (1 << 63) - 1, 1 << 63, u64::MAX - 1, u64::MAX];
+        let numbers = || halves.into_iter().flat_map(|high| halves.map(|low| [high, low]));
+        for (a, b) in numbers().flat_map(|a| numbers().map(move |b| (a, b))) {
+            assert_eq!(super::at_most(a, b), if a <= b { u32::MAX } else { 0 }, "{a:?} {b:?}");
+        }
     }
 }

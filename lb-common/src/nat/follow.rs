@@ -1,10 +1,9 @@
 //! What a request or a reply becomes.
 
-use super::{Found, Link, Links, NatTable, Offer, Set, Signals, State, open::Opening};
+use super::{Found, Links, NatTable, Offer, Set, Signals, State};
 use crate::{
-    counters::DropReason,
-    flow::{Flow, TCP, flags},
-    image::{Backend, Directory, Header, Image, Lane, ListenKey, Number, Route, Table},
+    flow::{Flow, flags},
+    image::{Backend, Directory, Header, Image, Lane, ListenKey, Number},
     tracking::Tick,
 };
 
@@ -46,30 +45,7 @@ pub struct Request<'a, 'p, I, T> {
 }
 
 impl<'a, I: Image, T: NatTable> Request<'a, '_, I, T> {
-    /// Opens a flow for a packet that [`Request::follow`] had none for. Returns the backend, and
-    /// writes the way to it in `out`.
-    #[inline(always)]
-    pub fn open(&self, out: &mut Translation) -> Result<&'a Backend, DropReason> {
-        if self.lane.protocol == TCP && !self.tcp.is_syn() {
-            return Err(DropReason::NoFlow);
-        }
-        let header =
-            self.image.header().filter(|header| !header.is_frozen(Table::Nat, self.table.now()));
-        let header = header.ok_or(DropReason::TableFull)?;
-        let number = self.begin_anew(header);
-        let backend = self.lane.backend(self.image, number).ok_or(DropReason::NoBackend)?;
-        match backend.route {
-            Route::NAT => {
-                let now = self.table.now();
-                Opening { request: self, header, backend, number, now }.open(out).map(|()| backend)
-            }
-            Route::NO_NEXT_HOP => Err(DropReason::NoNextHop),
-            _ => Err(DropReason::NoBackend),
-        }
-    }
-
     /// Returns the backend of the packet's flow, and writes the way to it in `out`.
-    // The steps are calls, one after another, as together they need more stack than BPF has.
     #[inline(never)]
     pub fn follow(&self, out: &mut Translation) -> Option<&'a Backend> {
         let (found, backend) = self.find()?;
@@ -79,20 +55,8 @@ impl<'a, I: Image, T: NatTable> Request<'a, '_, I, T> {
         self.follow_record(&found, out, self.table.now()).map(|()| backend)
     }
 
-    /// Unlinks the flow's old record, and returns its slot's backend. The record stays, for late
-    /// replies and for what its backend remembers.
-    #[inline(never)]
-    fn begin_anew(&self, header: &Header) -> Number {
-        let Self { lane, outside, table, .. } = *self;
-        let old = Links::of(outside, lane.id, header).find(table, outside, lane.id);
-        if let Some(link) = old.and_then(|old| Link::of(table, &old)) {
-            link.erase(table);
-        }
-        self.current().unwrap_or(Number::NONE)
-    }
-
     #[inline(always)]
-    fn current(&self) -> Option<Number> {
+    pub(super) fn current(&self) -> Option<Number> {
         Some(self.lane.slot_of(self.image, self.directory, self.outside)?.current())
     }
 
@@ -191,7 +155,7 @@ impl<'a> Reply<'a> {
             let is_for_another = tcp.acknowledged.wrapping_sub(after_syn) > u16::MAX.into();
             return is_for_another.then_some(Stale::Handshake);
         }
-        let offer = Offer { tries_left: offer.tries_left.checked_sub(1)?, ..offer };
+        let offer = offer.with_tries(offer.tries_left.checked_sub(1)?);
         let is_retried = match tcp.has(flags::RST) {
             // The SYN has cleared the port of a half-open connection, and can have it now.
             true => state.is_reused(),

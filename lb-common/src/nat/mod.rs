@@ -19,6 +19,7 @@ mod state;
 pub use follow::{Reply, Request, Retry, Stale, Translation};
 pub use index::{Link, Links};
 pub use offer::Offer;
+pub use open::Search;
 pub use record::{Extension, Found, Record, Set, WAYS};
 pub use state::{Signals, State};
 

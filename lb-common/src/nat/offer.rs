@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 pub struct Offer {
     /// 0 if there was none.
     pub mss: u16,
-    pub(super) options: u8,
+    options: u8,
     /// How many more times it may be sent. With none left, the client must try again itself.
     pub tries_left: u8,
 }
@@ -18,8 +18,9 @@ impl Offer {
     const SACK: u8 = 0x20;
 
     #[inline(always)]
-    pub fn with_tries(tries_left: u8) -> Self {
-        Self { tries_left, ..Self::default() }
+    #[must_use]
+    pub fn with_tries(self, tries_left: u8) -> Self {
+        Self { tries_left, ..self }
     }
 
     /// RFC 7323, 2.3: a scale above 14 counts as 14.
@@ -44,12 +45,12 @@ impl Offer {
     }
 
     #[inline(always)]
-    pub(super) fn to_word(self) -> u32 {
+    pub fn to_word(self) -> u32 {
         bytemuck::must_cast(self)
     }
 
     #[inline(always)]
-    pub(super) fn from_word(word: u32) -> Self {
+    pub fn from_word(word: u32) -> Self {
         bytemuck::must_cast(word)
     }
 }

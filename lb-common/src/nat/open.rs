@@ -1,14 +1,11 @@
 //! Gives a new flow a source address, a port and a record, without a lock.
 
-use core::ops::ControlFlow;
-
 use super::{Found, Link, Links, NatTable, Request, Set, State, Translation, WAYS, state::Birth};
 use crate::{
     counters::DropReason,
     flow::{Address, Flow, Ports, UDP},
     hash::{mix, scale},
-    image::{Backend, Header, Image, NatTarget, Number, Source},
-    repeat::repeat,
+    image::{Backend, Header, Image, NatTarget, Number, Route, Source, Table},
     tracking::Tick,
 };
 
@@ -31,67 +28,97 @@ mod fitness {
     pub const EMPTY: u32 = u32::MAX;
 }
 
-/// The best record so far.
-struct Pick {
-    state: State,
+/// How far the opening of a flow has got: [`Request::begin`], then [`Request::draw`] until that
+/// says to stop, then [`Request::finish`]. The steps are apart so that the verifier can check a
+/// draw once.
+#[derive(Default)]
+pub struct Search {
+    number: Number,
+    now: Tick,
+    /// What the draws derive from. No sender can predict it.
+    seed: u64,
+    /// The best record so far, as it was, and the draw that found it.
+    state: u64,
     index: u32,
     fitness: u32,
     draw: u32,
     /// Draws that failed because an open flow has the port, and not for lack of room.
     ports_taken: u32,
     weak_seen: u32,
-    /// What the draws derive from. No sender can predict it.
-    seed: u64,
 }
 
-pub(super) struct Opening<'a, I, T> {
-    pub request: &'a Request<'a, 'a, I, T>,
-    pub header: &'a Header,
-    pub backend: &'a Backend,
-    pub number: Number,
-    pub now: Tick,
+impl Search {
+    pub const DRAWS: u32 = ALL_DRAWS;
+}
+
+impl<I: Image, T: NatTable> Request<'_, '_, I, T> {
+    /// For a SYN or a datagram that [`Request::follow`] had no flow for.
+    #[inline(always)]
+    pub fn begin(&self, search: &mut Search) -> Result<(), DropReason> {
+        let Self { image, lane, outside, table, .. } = *self;
+        let now = table.now();
+        let header = image.header().filter(|header| !header.is_frozen(Table::Nat, now));
+        let header = header.ok_or(DropReason::TableFull)?;
+        // An old record stays, for late replies and for what its backend remembers.
+        let old = Links::of(outside, lane.id, header).find(table, outside, lane.id);
+        if let Some(link) = old.and_then(|old| Link::of(table, &old)) {
+            link.erase(table);
+        }
+        let number = self.current().unwrap_or(Number::NONE);
+        let (place, tag) = header.flow_hash.of(outside, now);
+        *search = Search {
+            number,
+            now,
+            seed: u64::from(place) << 32 | u64::from(tag),
+            ..Search::default()
+        };
+        match lane.backend(image, number).map(|backend| backend.route) {
+            Some(Route::NAT) => Ok(()),
+            Some(Route::NO_NEXT_HOP) => Err(DropReason::NoNextHop),
+            _ => Err(DropReason::NoBackend),
+        }
+    }
+
+    /// Makes draw number `draw`, and says whether to stop.
+    #[inline(always)]
+    pub fn draw(&self, draw: u32, search: &mut Search, out: &mut Translation) -> bool {
+        let Some(opening) = self.opening(search) else { return true };
+        opening.try_draw(draw, &mut out.flow, search);
+        let good_enough = match draw + 1 {
+            _ if opening.keeps_client() || search.weak_seen >= PLENTY_WEAK => fitness::WEAK,
+            ..FEW_DRAWS => fitness::EXPIRED,
+            FEW_DRAWS..MANY_DRAWS => fitness::RIPE,
+            _ => fitness::WEAK,
+        };
+        search.fitness >= good_enough
+    }
+
+    #[inline(always)]
+    pub fn finish(&self, search: &Search, out: &mut Translation) -> Result<(), DropReason> {
+        if search.fitness == fitness::NEVER && search.ports_taken > ALL_DRAWS / 2 {
+            return Err(DropReason::NoPort);
+        }
+        let opening = self.opening(search).filter(|_| search.fitness != fitness::NEVER);
+        opening.and_then(|opening| opening.take(search, out)).ok_or(DropReason::TableFull)
+    }
+
+    #[inline(always)]
+    fn opening(&self, search: &Search) -> Option<Opening<'_, I, T>> {
+        let (header, backend) =
+            (self.image.header()?, self.lane.backend(self.image, search.number)?);
+        Some(Opening { request: self, header, backend, number: search.number, now: search.now })
+    }
+}
+
+struct Opening<'a, I, T> {
+    request: &'a Request<'a, 'a, I, T>,
+    header: &'a Header,
+    backend: &'a Backend,
+    number: Number,
+    now: Tick,
 }
 
 impl<I: Image, T: NatTable> Opening<'_, I, T> {
-    #[inline(always)]
-    pub fn open(&self, out: &mut Translation) -> Result<(), DropReason> {
-        let mut pick = Pick {
-            state: State::EMPTY,
-            index: 0,
-            fitness: fitness::NEVER,
-            draw: 0,
-            ports_taken: 0,
-            weak_seen: 0,
-            seed: 0,
-        };
-        self.search(&mut pick, out);
-        if pick.fitness == fitness::NEVER {
-            let for_ports = pick.ports_taken > ALL_DRAWS / 2;
-            return Err(if for_ports { DropReason::NoPort } else { DropReason::TableFull });
-        }
-        self.take(&pick, out).ok_or(DropReason::TableFull)
-    }
-
-    #[inline(never)]
-    fn search(&self, pick: &mut Pick, out: &mut Translation) {
-        let (place, tag) = self.header.flow_hash.of(self.request.outside, self.now);
-        pick.seed = u64::from(place) << 32 | u64::from(tag);
-        repeat(ALL_DRAWS, |draw| {
-            self.try_draw(draw, &mut out.flow, pick);
-            let good_enough = match draw + 1 {
-                _ if self.keeps_client() || pick.weak_seen >= PLENTY_WEAK => fitness::WEAK,
-                ..FEW_DRAWS => fitness::EXPIRED,
-                FEW_DRAWS..MANY_DRAWS => fitness::RIPE,
-                _ => fitness::WEAK,
-            };
-            if pick.fitness >= good_enough {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
-            }
-        });
-    }
-
     #[inline(always)]
     fn keeps_client(&self) -> bool {
         NatTarget::of(self.backend).sources.count == 0
@@ -99,7 +126,7 @@ impl<I: Image, T: NatTable> Opening<'_, I, T> {
 
     /// Writes the inside flow of a draw. A client that keeps its address first tries its port.
     #[inline(always)]
-    fn draw(&self, seed: u64, draw: u32, inside: &mut Flow) -> Option<Set> {
+    fn inside(&self, seed: u64, draw: u32, inside: &mut Flow) -> Option<Set> {
         let Request { image, directory, lane, outside, .. } = *self.request;
         let target = NatTarget::of(self.backend);
         let first = mix(mix(seed ^ u64::from(draw)));
@@ -123,9 +150,9 @@ impl<I: Image, T: NatTable> Opening<'_, I, T> {
     }
 
     #[inline(always)]
-    fn try_draw(&self, draw: u32, inside: &mut Flow, pick: &mut Pick) -> Option<()> {
+    fn try_draw(&self, draw: u32, inside: &mut Flow, search: &mut Search) -> Option<()> {
         let Request { directory, lane, table, .. } = *self.request;
-        let set = self.draw(pick.seed, draw, inside)?;
+        let set = self.inside(search.seed, draw, inside)?;
         let barred = if directory.nat.is_shared == 0 { WAYS } else { set.step_barred_to(lane.id) };
         let (mut state, mut index, mut best, mut weak) = (State::EMPTY, 0, fitness::NEVER, 0);
         for step in 0..core::hint::black_box(WAYS) {
@@ -138,14 +165,15 @@ impl<I: Image, T: NatTable> Opening<'_, I, T> {
                 (state, index, best) = (found.state, found.index, fitness);
             }
             if has_port {
-                pick.ports_taken += u32::from(fitness == fitness::NEVER);
+                search.ports_taken += u32::from(fitness == fitness::NEVER);
                 weak = u32::from(fitness != fitness::NEVER);
                 break;
             }
         }
-        pick.weak_seen += weak;
-        if best > pick.fitness {
-            (pick.state, pick.index, pick.fitness, pick.draw) = (state, index, best, draw);
+        search.weak_seen += weak;
+        if best > search.fitness {
+            (search.state, search.index, search.fitness, search.draw) =
+                (state.0, index, best, draw);
         }
         Some(())
     }
@@ -176,10 +204,10 @@ impl<I: Image, T: NatTable> Opening<'_, I, T> {
     }
 
     #[inline(never)]
-    fn take(&self, pick: &Pick, out: &mut Translation) -> Option<()> {
+    fn take(&self, search: &Search, out: &mut Translation) -> Option<()> {
         let Request { lane, outside, tcp, table, .. } = *self.request;
-        let set = self.draw(pick.seed, pick.draw, &mut out.flow)?;
-        let old = Found { state: pick.state, ..Found::at(table, pick.index)? };
+        let set = self.inside(search.seed, search.draw, &mut out.flow)?;
+        let old = Found { state: State(search.state), ..Found::at(table, search.index)? };
         let record = old.record;
 
         let first = self.first_sequence(&old, &set);

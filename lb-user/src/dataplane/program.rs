@@ -18,7 +18,7 @@ use super::{
 
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/balancer"));
 
-/// The array that holds NAT's program. Loading creates and pins it; without the pin, the kernel
+/// The array that holds NAT's programs. Loading creates and pins it; without the pin, the kernel
 /// would empty it when the controller ends.
 const NAT: &str = "nat";
 
@@ -53,9 +53,11 @@ impl Program {
         let fd = load(&mut object, entry)?;
         let mut unrouted = None;
         if has_nat {
-            let nat = load(&mut object, &format!("{entry}_nat"))?;
-            ProgramArray::try_from(object.map_mut(NAT).context("no jump to NAT")?)?
-                .set(0, &nat, 0)?;
+            for (index, stage) in (0..).zip(["nat", "open"]) {
+                let program = load(&mut object, &format!("{entry}_{stage}"))?;
+                let stages = object.map_mut(NAT).context("no jump to NAT")?;
+                ProgramArray::try_from(stages)?.set(index, &program, 0)?;
+            }
             unrouted = Some(Unrouted::follow(&mut object)?);
         }
         Ok(Self { fd, _diagnostics: Diagnostics::follow(&mut object)?, unrouted })

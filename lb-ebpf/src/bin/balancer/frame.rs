@@ -186,3 +186,25 @@ impl<const N: usize> Bytes<N> {
         }
     }
 }
+
+/// Defines a function that the verifier checks once, by itself, and not at each call with all
+/// that follows. It takes the frame and numbers, and returns a number.
+macro_rules! checked_once {
+    ($(#[$doc:meta])* $visible:vis fn $name:ident($frame:ident $(, $number:ident)*) $body:block) => {
+        $(#[$doc])*
+        #[inline(always)]
+        $visible fn $name(frame: Frame $(, $number: u32)*) -> u32 {
+            #[inline(never)]
+            #[allow(unsafe_code, reason = "the verifier treats an exported function so")]
+            #[unsafe(no_mangle)]
+            extern "C" fn $name(context: *mut aya_ebpf::bindings::xdp_md $(, $number: u32)*) -> u32 {
+                // If it went unused, callers would leave it out, which the verifier forbids.
+                let context = core::hint::black_box(context);
+                let $frame = Frame::new(&aya_ebpf::programs::XdpContext::new(context));
+                $body
+            }
+            $name(frame.context().ctx $(, $number)*)
+        }
+    };
+}
+pub(crate) use checked_once;

@@ -19,7 +19,7 @@ use lb_common::{
 use crate::{
     forward::forward,
     frame::Frame,
-    maps::{self, Flat, FlowTable, Mapped, Paged},
+    maps::{self, Flat, FlowTable, Mapped, Paged, Stage},
     nat,
     parse::{Ip, Ipv4, Ipv6, Transport, ether_type},
     quoted::{self, Quoted},
@@ -27,25 +27,28 @@ use crate::{
     verdict::{Action, PASS, drop},
 };
 
-#[xdp]
-fn turnout(context: XdpContext) -> u32 {
-    receive::<Flat>(Frame::new(&context))
+/// The balancer and NAT's two stages, for one way of reading the image.
+macro_rules! entry_points {
+    ($image:ty: $balancer:ident, $translate:ident, $open:ident) => {
+        #[xdp]
+        fn $balancer(context: XdpContext) -> u32 {
+            receive::<$image>(Frame::new(&context))
+        }
+
+        #[xdp]
+        fn $translate(context: XdpContext) -> u32 {
+            translate::<$image>(Frame::new(&context))
+        }
+
+        #[xdp]
+        fn $open(context: XdpContext) -> u32 {
+            nat::open::<$image>(Frame::new(&context))
+        }
+    };
 }
 
-#[xdp]
-fn turnout_paged(context: XdpContext) -> u32 {
-    receive::<Paged>(Frame::new(&context))
-}
-
-#[xdp]
-fn turnout_nat(context: XdpContext) -> u32 {
-    translate::<Flat>(Frame::new(&context))
-}
-
-#[xdp]
-fn turnout_paged_nat(context: XdpContext) -> u32 {
-    translate::<Paged>(Frame::new(&context))
-}
+entry_points!(Flat: turnout, turnout_nat, turnout_open);
+entry_points!(Paged: turnout_paged, turnout_paged_nat, turnout_paged_open);
 
 /// Run by the controller, which has no other way to read the tick count.
 #[socket_filter]
@@ -113,7 +116,7 @@ fn balance_uncommon<I: Ip, M: Mapped>(frame: Frame) -> Action {
     {
         return forward::<I>(frame, lane, backend, length, 0);
     }
-    maps::jump_to_nat(frame);
+    maps::jump(frame, Stage::Translate);
     unmatched::<M>(frame)
 }
 

@@ -7,7 +7,7 @@ use aya_log_ebpf::debug;
 use lb_common::counters::{CounterId, DropReason};
 
 use crate::{
-    frame::Frame,
+    frame::{Frame, checked_once},
     maps::count,
     parse::{Ip, Ipv4, Ipv6, ether_type},
 };
@@ -32,18 +32,24 @@ pub fn answered(answer: Option<()>, dropped: Action) -> Action {
 #[inline(always)]
 pub fn drop(frame: Frame, counters: CounterId, reason: DropReason) -> Action {
     cold_path();
-    note_drop(frame, counters, reason);
+    note_drop(frame, counters.drops(reason).0, reason as u32);
     XDP_DROP
 }
 
 // Not `#[cold]`: that makes a second text section, and aya 0.14 then links calls wrongly.
-#[inline(never)]
-fn note_drop(frame: Frame, counters: CounterId, reason: DropReason) {
-    count(counters.drops(reason), frame.length() as u32);
+checked_once! {
+    fn note_drop(frame, counter, reason) {
+        count(CounterId(counter), frame.length() as u32);
+        log(frame, reason as u8);
+        0
+    }
+}
 
-    // These lines cost nothing unless the controller loads the program with their level on.
-    // It puts the reason's name in place of its number.
-    let (context, reason) = (frame.context(), reason as u8);
+/// Costs nothing unless the controller loads the program with this level on. It puts the
+/// reason's name in place of its number.
+#[inline(always)]
+fn log(frame: Frame, reason: u8) {
+    let context = frame.context();
     let Some(ethernet) = frame.head() else { return };
     if ether_type(ethernet) == Ipv4::ETHER_TYPE {
         if let Some(ip) = Ipv4::of(frame) {

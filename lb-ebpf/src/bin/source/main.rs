@@ -6,7 +6,7 @@
 use lb_ebpf as _;
 
 #[cfg(target_arch = "bpf")]
-#[allow(dead_code, reason = "shared with the balancer, which uses the rest")]
+#[allow(unused, reason = "shared with the balancer, which uses the rest")]
 #[path = "../balancer/frame.rs"]
 mod frame;
 #[cfg(target_arch = "bpf")]

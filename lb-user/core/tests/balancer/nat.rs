@@ -10,7 +10,7 @@ use lb_common::{
     counters::DropReason,
     flow::{Family, Flow, Ports, TCP, flags::*},
     image::{Image, ListenKey},
-    nat::{NatTable, Offer, Record, Reply, Request, Signals, Translation},
+    nat::{NatTable, Offer, Record, Reply, Request, Search, Signals, Translation},
     tracking::Bucket,
 };
 use lb_core::{
@@ -107,14 +107,20 @@ impl View<'_> {
         let key = ListenKey::port(Family::V4, TCP, outside.ports.service());
         let lane = directory.any_lane(image, &outside.service, Family::V4, key).unwrap();
         let mut out =
-            Translation { flow: *outside, shift: 0, is_reused: false, offer: Offer::with_tries(1) };
+            Translation { flow: *outside, shift: 0, is_reused: false, offer: Offer::default() };
         let request = Request { image, directory, lane, outside, tcp: &tcp, table };
-        request.follow(&mut out).map_or_else(|| request.open(&mut out), Ok).map(|_| out)
+        if request.follow(&mut out).is_none() && tcp.is_syn() {
+            let mut search = Search::default();
+            request.begin(&mut search)?;
+            (0..Search::DRAWS).find(|draw| request.draw(*draw, &mut search, &mut out));
+            request.finish(&search, &mut out)?;
+        }
+        request.follow(&mut out).map(|_| out).ok_or(DropReason::NoFlow)
     }
 
     fn reply(&self, inside: &Flow, tcp: Signals) -> Option<Flow> {
         let mut out =
-            Translation { flow: *inside, shift: 0, is_reused: false, offer: Offer::with_tries(1) };
+            Translation { flow: *inside, shift: 0, is_reused: false, offer: Offer::default() };
         let reply = Reply::look(&self.image, self.image.directory()?, TCP, &self.table, &mut out)?;
         reply.follow(&tcp, self.table.now());
         Some(out.flow)

@@ -1,4 +1,4 @@
-//! Handing a packet on: to NAT's program, or to the controller.
+//! Handing a packet on: to NAT's programs, or to the controller.
 
 use aya_ebpf::{
     btf_maps::{PerCpuArray, ProgramArray, RingBuf},
@@ -13,7 +13,7 @@ use crate::frame::{ETHERNET, Frame};
 const PACKET_WORDS: usize = 9216 / 4;
 
 #[btf_map(name = "nat")]
-static NAT: ProgramArray<1> = ProgramArray::new();
+static NAT: ProgramArray<2> = ProgramArray::new();
 
 /// IP packets for the controller to send through the kernel.
 #[btf_map(name = "unrouted")]
@@ -21,11 +21,18 @@ static UNROUTED: RingBuf<u8, { 1 << 20 }> = RingBuf::new();
 #[btf_map(name = "copy")]
 static COPY: PerCpuArray<[u32; PACKET_WORDS], 1> = PerCpuArray::new();
 
-/// Returns only if no service uses NAT.
+/// NAT's programs, in the order in which the controller loads them.
+#[derive(Clone, Copy)]
+pub enum Stage {
+    Translate,
+    Open,
+}
+
+/// Returns only if no service uses NAT, or the packet has jumped too often.
 #[inline(always)]
-pub fn jump_to_nat(frame: Frame) {
+pub fn jump(frame: Frame, to: Stage) {
     // SAFETY: nothing on the stack needs dropping.
-    unsafe { NAT.tail_call(&frame.context(), 0) }
+    unsafe { NAT.tail_call(&frame.context(), to as u32) }
 }
 
 /// `None` if the controller is not keeping up, or is not there.

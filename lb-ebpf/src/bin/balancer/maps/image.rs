@@ -12,6 +12,8 @@ static FLAT_MASK: Global<u64> = Global::new(0x7475_726e_0000_0001);
 
 /// How a program reaches the image.
 pub trait Mapped: Image + Sized {
+    const IS_FLAT: bool;
+
     fn open() -> Option<Self>;
 }
 
@@ -24,6 +26,8 @@ pub struct Flat {
 }
 
 impl Mapped for Flat {
+    const IS_FLAT: bool = true;
+
     #[inline(always)]
     fn open() -> Option<Self> {
         Some(Self { base: IMAGE.get_ptr(0)?.cast(), mask: FLAT_MASK.load() })
@@ -50,6 +54,8 @@ impl Image for Flat {
 pub struct Paged;
 
 impl Mapped for Paged {
+    const IS_FLAT: bool = false;
+
     #[inline(always)]
     fn open() -> Option<Self> {
         Some(Self)

@@ -16,7 +16,7 @@ use aya_ebpf::{
     macros::btf_map,
 };
 pub use counters::count;
-pub use hand_over::{hand_to_controller, jump_to_nat};
+pub use hand_over::{Stage, hand_to_controller, jump};
 pub use image::{Flat, Mapped, Paged};
 pub use tables::{FlowTable, Translations};
 pub use time::{Rationed, may_send, publish_clock};

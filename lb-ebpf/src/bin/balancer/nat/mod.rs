@@ -10,6 +10,7 @@
 //! [`Scratch`] for lack of stack.
 
 mod errors;
+mod open;
 mod options;
 mod packet;
 mod retry;
@@ -21,6 +22,7 @@ use lb_common::{
     image::{Backend, Directory, Exit, Image, Lane, ListenKey, ReturnRoute},
     nat::{NatTable, Record, Reply, Request, Stale, Translation},
 };
+pub use open::open;
 use packet::Parsed;
 use rewrite::{Direction, rewrite};
 
@@ -29,7 +31,7 @@ use crate::{
     forward::{send, set_macs},
     frame::Frame,
     icmp::{self, Problem},
-    maps::{self, Mapped, Translations, count},
+    maps::{self, Mapped, Stage, Translations, count},
     verdict::{Action, CONSUMED, PASS, answered, drop},
 };
 
@@ -37,7 +39,8 @@ pub struct Scratch {
     packet: Parsed,
     out: Translation,
     error: errors::Error,
-    /// Set only across the jump that starts over with a SYN of the balancer's own.
+    opening: open::Opening,
+    /// Set only across the jumps that start over with a SYN of the balancer's own.
     tries_left: Option<u8>,
 }
 
@@ -54,7 +57,6 @@ pub fn translate<M: Mapped>(frame: Frame) -> Action {
         return errors::translate(frame, image, directory, scratch);
     }
     let lane = lane_of(image, directory, &packet.flow, packet.protocol);
-    let mut backend = None;
     if let Some(lane) = lane {
         if lane.translates == 0 {
             return PASS;
@@ -62,10 +64,12 @@ pub fn translate<M: Mapped>(frame: Frame) -> Action {
         if packet.hop_limit <= 1 {
             return expire(frame, lane.counters, packet);
         }
-        backend = request(image, directory, lane, packet).follow(out);
+        if let Some(backend) = request(image, directory, lane, packet).follow(out) {
+            return to_backend(frame, scratch, backend, lane.counters);
+        }
     }
     // Even on a lane's port: a flow may have drawn that as its source before the lane came.
-    if backend.is_none() && !(lane.is_some() && packet.tcp.is_syn()) {
+    if lane.is_none() || !packet.tcp.is_syn() {
         out.flow = packet.flow.reversed();
         if let Some(found) = Reply::look(image, directory, packet.protocol, &Translations, out) {
             return reply(frame, image, directory, &found, scratch);
@@ -75,19 +79,12 @@ pub fn translate<M: Mapped>(frame: Frame) -> Action {
         let is_ours = is_for_routed_source(image, directory, &packet.flow);
         return if is_ours { refuse(frame, CounterId::HOST, packet) } else { PASS };
     };
-    let backend = match backend {
-        Some(backend) => backend,
-        None => {
-            retry::offer(frame, scratch, tries_left);
-            let Scratch { packet, out, .. } = scratch;
-            match request(image, directory, lane, packet).open(out) {
-                Ok(backend) => backend,
-                Err(DropReason::NoFlow) => return refuse(frame, lane.counters, packet),
-                Err(reason) => return drop(frame, lane.counters, reason),
-            }
-        }
-    };
-    to_backend(frame, scratch, backend, lane.counters)
+    if packet.protocol == TCP && !packet.tcp.is_syn() {
+        return refuse(frame, lane.counters, packet);
+    }
+    scratch.tries_left = tries_left;
+    maps::jump(frame, Stage::Open);
+    drop(frame, lane.counters, DropReason::TableFull)
 }
 
 #[inline(always)]
@@ -196,7 +193,7 @@ fn leave(frame: Frame, exit: &Exit) -> Action {
 }
 
 /// Returns [`PASS`] once the packet is rewritten, and otherwise what became of it.
-#[inline(never)]
+#[inline(always)]
 fn rewrite_to_fit(
     frame: Frame,
     scratch: &Scratch,

@@ -2,12 +2,16 @@
 
 use core::ops::ControlFlow::{Break, Continue};
 
-use lb_common::{checksum::Sum, nat::Offer, repeat::repeat};
+use lb_common::{
+    checksum::Sum,
+    nat::Offer,
+    repeat::{repeat, unknown},
+};
 
 use super::packet::Parsed;
 use crate::{
     compose::{BODY_WORDS, Body},
-    frame::Frame,
+    frame::{Frame, checked_once},
     maps,
 };
 
@@ -21,10 +25,10 @@ const TIMESTAMP: u8 = 8;
 const LONGEST: usize = 40;
 
 #[inline(always)]
-fn load(frame: Frame, packet: &Parsed) -> Option<&'static mut Body> {
+fn load(frame: Frame, start: u32, length: u32) -> Option<&'static mut Body> {
     let body = maps::body()?;
     body.clear();
-    frame.load(packet.transport() + 20, &mut body.0, packet.options_length as usize)?;
+    frame.load(start as usize, &mut body.0, length as usize)?;
     Some(body)
 }
 
@@ -32,7 +36,7 @@ fn load(frame: Frame, packet: &Parsed) -> Option<&'static mut Body> {
 #[inline(always)]
 fn each(body: &mut Body, mut visit: impl FnMut(&mut [u8; LONGEST])) {
     let bytes: &mut [u8; 4 * BODY_WORDS] = bytemuck::must_cast_mut(&mut body.0);
-    let mut next = 0;
+    let mut next = unknown(0) as usize;
     repeat(LONGEST as u32, |_| {
         let at = next % 64;
         let Some(option) = bytes[at..].first_chunk_mut() else { return Break(()) };
@@ -51,11 +55,25 @@ fn each(body: &mut Body, mut visit: impl FnMut(&mut [u8; LONGEST])) {
 
 /// Takes the timestamp out of a SYN, since the backend would compare it with another client's,
 /// and shifts SACK blocks back. Returns what that adds to the checksum's sum.
-#[inline(never)]
+#[inline(always)]
 pub fn edit(frame: Frame, packet: &Parsed, shift: u32) -> u32 {
-    let Some(body) = load(frame, packet) else { return 0 };
-    let (before, is_syn) = (body.sum(), packet.tcp.is_syn());
-    each(body, |option| match (option[0], usize::from(option[1])) {
+    let is_syn = packet.tcp.is_syn().into();
+    edit_options(frame, packet.transport() as u32 + 20, packet.options_length, shift, is_syn)
+}
+
+checked_once! {
+    fn edit_options(frame, start, length, shift, is_syn) {
+        let Some(body) = load(frame, start, length) else { return 0 };
+        let before = body.sum();
+        each(body, |option| edit_one(option, shift, is_syn != 0));
+        frame.store(start as usize, &body.0, length as usize);
+        Sum::default().without(before).with(body.sum()).partial().into()
+    }
+}
+
+#[inline(always)]
+fn edit_one(option: &mut [u8; LONGEST], shift: u32, is_syn: bool) {
+    match (option[0], usize::from(option[1])) {
         (TIMESTAMP, 10) if is_syn => option[..10].copy_from_slice(&[NOP; 10]),
         (SACK, length) if !is_syn => {
             for edge in (0..8).take_while(|edge| 6 + edge * 4 <= length) {
@@ -65,21 +83,27 @@ pub fn edit(frame: Frame, packet: &Parsed, shift: u32) -> u32 {
             }
         }
         _ => {}
-    });
-    frame.store(packet.transport() + 20, &body.0, packet.options_length as usize);
-    Sum::default().without(before).with(body.sum()).partial().into()
+    }
 }
 
-/// Notes in `offer` what a SYN offers.
-#[inline(never)]
-pub fn read_offer(frame: Frame, packet: &Parsed, offer: &mut Offer) {
-    let Some(body) = load(frame, packet) else { return };
-    each(body, |option| match (option[0], option[1]) {
-        (MSS, 4) => offer.mss = u16::from_be_bytes([option[2], option[3]]),
-        (WINDOW_SCALE, 3) => offer.set_window_scale(option[2]),
-        (SACK_PERMITTED, 2) => offer.permit_sack(),
-        _ => {}
-    });
+/// What a SYN offers.
+#[inline(always)]
+pub fn read_offer(frame: Frame, packet: &Parsed) -> Offer {
+    Offer::from_word(read_options(frame, packet.transport() as u32 + 20, packet.options_length))
+}
+
+checked_once! {
+    fn read_options(frame, start, length) {
+        let Some(body) = load(frame, start, length) else { return 0 };
+        let mut offer = Offer::from_word(unknown(0));
+        each(body, |option| match (option[0], option[1]) {
+            (MSS, 4) => offer.mss = u16::from_be_bytes([option[2], option[3]]),
+            (WINDOW_SCALE, 3) => offer.set_window_scale(option[2]),
+            (SACK_PERMITTED, 2) => offer.permit_sack(),
+            _ => {}
+        });
+        offer.to_word()
+    }
 }
 
 /// The options of a SYN that offers the same.

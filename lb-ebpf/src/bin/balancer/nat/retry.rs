@@ -3,31 +3,16 @@
 //! balancer resets the old connection, and sends the SYN again from another port. A half-open
 //! connection is reset by the SYN itself, which is then sent again from the same port.
 
-use lb_common::{
-    flow::flags,
-    nat::{Offer, Retry},
-};
+use lb_common::{flow::flags, nat::Retry};
 
 use super::{Scratch, options};
 use crate::{
     answer,
     compose::Tcp,
     frame::Frame,
-    maps,
+    maps::{self, Stage},
     verdict::{Action, CONSUMED},
 };
-
-const TRIES: u8 = 3;
-
-/// What a SYN offers. `tries_left` is set if the balancer wrote the SYN itself.
-#[inline(always)]
-pub fn offer(frame: Frame, scratch: &mut Scratch, tries_left: Option<u8>) {
-    let Scratch { packet, out, .. } = scratch;
-    out.offer = Offer::with_tries(tries_left.unwrap_or(TRIES));
-    if packet.tcp.is_syn() {
-        options::read_offer(frame, packet, &mut out.offer);
-    }
-}
 
 /// Turns the backend's answer into the client's SYN, which `scratch.out` has the flow of, and
 /// starts over with that.
@@ -39,7 +24,7 @@ pub fn send_again(frame: Frame, scratch: &mut Scratch, retry: Retry) -> Action {
     }
     if write_syn(frame, scratch, retry).is_some() {
         scratch.tries_left = Some(retry.offer.tries_left);
-        maps::jump_to_nat(frame);
+        maps::jump(frame, Stage::Translate);
         scratch.tries_left = None;
     }
     CONSUMED

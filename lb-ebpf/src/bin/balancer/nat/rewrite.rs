@@ -6,13 +6,13 @@ use lb_common::{
     checksum::Sum,
     flow::{Family, Flow, TCP, flags},
     nat::Translation,
-    repeat::repeat,
+    repeat::{repeat, unknown},
 };
 
 use super::{options, packet::Parsed};
 use crate::{
     compose::{BODY_WORDS, Fields},
-    frame::{ETHERNET, Frame},
+    frame::{ETHERNET, Frame, checked_once},
     maps,
 };
 
@@ -22,7 +22,7 @@ pub enum Direction {
     Reply,
 }
 
-#[inline(always)]
+#[inline(never)]
 pub fn rewrite(
     frame: Frame,
     packet: &Parsed,
@@ -90,31 +90,31 @@ fn rewrite_udp(frame: Frame, packet: &Parsed, new: &Flow) -> Option<()> {
         udp.set::<6, _>(moved(checksum, &packet.flow, new).udp_checksum());
     } else if new.family == Family::V6 {
         // RFC 768 lets a sender leave the checksum out, but IPv6 does not (RFC 7915, 4.5).
-        let pseudo_header =
-            Fields::new(packet.protocol, packet.payload_length() as u16).pseudo_header(new);
-        let checksum = whole_udp_checksum(frame, packet, pseudo_header);
+        let length = packet.payload_length();
+        let sum = sum_bytes(frame, packet.transport() as u32, length);
+        let pseudo_header = Fields::new(packet.protocol, length as u16).pseudo_header(new);
+        let checksum = pseudo_header.with(sum).udp_checksum();
         frame.at::<8>(packet.transport())?.set::<6, _>(checksum);
     }
     Some(())
 }
 
-#[inline(never)]
-fn whole_udp_checksum(frame: Frame, packet: &Parsed, mut sum: Sum) -> u16 {
-    const PIECE: u32 = 4 * BODY_WORDS as u32;
-    let length = packet.payload_length();
-    repeat(length.div_ceil(PIECE), |piece| {
-        let Some(body) = maps::body() else { return ControlFlow::Break(()) };
-        let done = piece.wrapping_mul(PIECE);
-        body.clear();
-        frame.load(
-            packet.transport() + done as usize,
-            &mut body.0,
-            length.wrapping_sub(done).min(PIECE) as usize,
-        );
-        sum = sum.with(body.sum());
-        ControlFlow::Continue(())
-    });
-    sum.udp_checksum()
+checked_once! {
+    /// The sum of some of the frame's bytes.
+    fn sum_bytes(frame, start, length) {
+        const PIECE: u32 = 4 * BODY_WORDS as u32;
+        let mut sum = Sum::default().with(unknown(0));
+        repeat(length.div_ceil(PIECE), |piece| {
+            let Some(body) = maps::body() else { return ControlFlow::Break(()) };
+            let done = piece.wrapping_mul(PIECE);
+            body.clear();
+            let rest = length.wrapping_sub(done).min(PIECE);
+            frame.load(start.wrapping_add(done) as usize, &mut body.0, rest as usize);
+            sum = sum.with(body.sum());
+            ControlFlow::Continue(())
+        });
+        sum.partial().into()
+    }
 }
 
 #[inline(always)]
