@@ -80,7 +80,7 @@ impl Links {
     #[inline(always)]
     pub fn insert(&self, table: &impl NatTable, found: &Found) -> Option<()> {
         // Staying in the first bucket while it has room spares most lookups the second.
-        const ROOMY: u32 = 3;
+        const ROOMY: u32 = 4;
         let (mut index, mut bucket) = (self.place.bucket, table.index(self.place.bucket)?);
         let (mut empty, count) = self.empty_cells(bucket);
         if count < ROOMY {

@@ -43,9 +43,9 @@ impl log::Log for DropLog {
         true
     }
 
-    /// A line is the reason's number, and then the packet's addresses.
+    /// A line is the reason's number, and then the packet's addresses, with IPv4 mapped.
     fn log(&self, record: &log::Record) {
-        let line = record.args().to_string();
+        let line = record.args().to_string().replace(" ::ffff:", " ");
         let (number, packet) = line.split_once(' ').unwrap_or_default();
         let mut reasons = DropReason::OF_HOST.into_iter().chain(DropReason::OF_SERVICE);
         if let Some(reason) = reasons.find(|reason| number.parse() == Ok(*reason as u8)) {

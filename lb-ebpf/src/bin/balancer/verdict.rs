@@ -49,15 +49,14 @@ checked_once! {
 /// reason's name in place of its number.
 #[inline(always)]
 fn log(frame: Frame, reason: u8) {
-    let context = frame.context();
-    let Some(ethernet) = frame.head() else { return };
-    if ether_type(ethernet) == Ipv4::ETHER_TYPE {
-        if let Some(ip) = Ipv4::of(frame) {
-            let [from, to] = [ip.source(), ip.destination()].map(|a| u32::from_be(a.0[0]));
-            debug!(&context, "{} {:i} > {:i}", reason, from, to);
-        }
-    } else if let Some(ip) = Ipv6::of(frame) {
-        let [from, to]: [[u8; 16]; 2] = bytemuck::must_cast([ip.source(), ip.destination()]);
-        debug!(&context, "{} {:i} > {:i}", reason, from, to);
+    const IPV4_MAPPED: u32 = 0xffff_u32.to_be();
+    let addresses = match frame.head().map(ether_type) {
+        Some(Ipv4::ETHER_TYPE) => Ipv4::of(frame)
+            .map(|ip| [ip.source(), ip.destination()].map(|a| [0, 0, IPV4_MAPPED, a.0[0]])),
+        _ => Ipv6::of(frame).map(|ip| [ip.source().0, ip.destination().0]),
+    };
+    // One line for both families, as each costs the verifier dearly.
+    if let Some([from, to]) = addresses.map(bytemuck::must_cast::<_, [[u8; 16]; 2]>) {
+        debug!(&frame.context(), "{} {:i} > {:i}", reason, from, to);
     }
 }
