@@ -27,6 +27,23 @@ impl Family {
             Self::V6 => 40,
         }
     }
+
+    /// In wire order.
+    #[inline(always)]
+    pub const fn ether_type(self) -> u16 {
+        match self {
+            Self::V4 => 0x0800_u16.to_be(),
+            Self::V6 => 0x86dd_u16.to_be(),
+        }
+    }
+
+    /// The protocol number of this family inside a tunnel.
+    pub const fn tunnelled(self) -> u8 {
+        match self {
+            Self::V4 => 4,
+            Self::V6 => 41,
+        }
+    }
 }
 
 /// An address's bytes in wire order. IPv4 takes the first word and leaves the rest zero.

@@ -12,12 +12,24 @@ pub struct Number(pub u16);
 impl Number {
     /// No backend. Its record is all zeros.
     pub const NONE: Self = Self(0);
-    pub const BITS: u32 = 14;
+    const BITS: u32 = 14;
     pub const MAX: Self = Self((1 << Self::BITS) - 1);
 
     #[inline(always)]
     pub fn from_low_bits(bits: u32) -> Self {
         Self(bits as u16 & Self::MAX.0)
+    }
+
+    /// The low 16 bits of a word in either table of flows.
+    #[inline(always)]
+    pub(crate) fn with_generation(self, generation: u8) -> u64 {
+        u64::from(generation) << Self::BITS | u64::from(self.0)
+    }
+
+    /// The generation that [`Number::with_generation`] put in `word`.
+    #[inline(always)]
+    pub(crate) fn generation_in(word: u64) -> u8 {
+        (word as u16 >> Self::BITS) as u8
     }
 
     #[inline(always)]

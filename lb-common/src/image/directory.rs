@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{Image, Lane, NatDirectory};
 use crate::{
-    flow::{Address, Family},
+    flow::{Address, Family, Flow},
     hash::AddressHash,
 };
 
@@ -109,6 +109,18 @@ impl Directory {
             None => self.address(image, address, family)?.lane(image, key),
             lane => lane,
         }
+    }
+
+    /// The lane that a client's flow goes to.
+    #[inline(always)]
+    pub fn lane_of<'a>(
+        &self,
+        image: &'a impl Image,
+        flow: &Flow,
+        protocol: u8,
+    ) -> Option<&'a Lane> {
+        let key = ListenKey::port(flow.family, protocol, flow.ports.service());
+        self.any_lane(image, &flow.service, flow.family, key)
     }
 
     /// `None` if this is no service address.

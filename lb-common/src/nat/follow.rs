@@ -3,7 +3,7 @@
 use super::{Found, Links, NatTable, Offer, Set, Signals, State};
 use crate::{
     flow::{Flow, flags},
-    image::{Backend, Directory, Header, Image, Lane, ListenKey, Number},
+    image::{Backend, Directory, Header, Image, Lane, Number},
     tracking::Tick,
 };
 
@@ -133,9 +133,7 @@ impl<'a> Reply<'a> {
         out.flow = found.outside(table)?;
         (out.shift, out.is_reused) = (found.record.shift.load(), false);
 
-        let Flow { service, family, ports, .. } = &out.flow;
-        let key = ListenKey::port(*family, protocol, ports.service());
-        let lane = directory.any_lane(image, service, *family, key)?;
+        let lane = directory.lane_of(image, &out.flow, protocol)?;
         live_backend(image, lane, &found, header, table.now())?;
         (lane.id == found.record.lane.load() && found.is_unreplaced())
             .then_some(Self { found, lane })

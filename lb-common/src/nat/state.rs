@@ -95,8 +95,7 @@ impl State {
                 | flag(birth.is_udp, UDP)
                 | flag(birth.is_reused, REUSED)
                 | PRESENT
-                | u64::from(birth.generation) << Number::BITS
-                | u64::from(birth.number.0),
+                | birth.number.with_generation(birth.generation),
         )
     }
 
@@ -218,7 +217,7 @@ impl State {
 
     #[inline(always)]
     pub fn generation(self) -> u8 {
-        (self.0 as u16 >> Number::BITS) as u8
+        Number::generation_in(self.0)
     }
 
     /// Of the outside flow, and of the inside one.

@@ -32,7 +32,7 @@ impl Entry {
             Segment::Close => WEAK | CLOSED,
             Segment::Data | Segment::Datagram => 0,
         };
-        let backend = u64::from(generation) << Number::BITS | u64::from(number.0);
+        let backend = number.with_generation(generation);
         Self(u64::from(tag) << 32 | PRESENT | state | stamp.0 | backend)
     }
 
@@ -66,7 +66,7 @@ impl Entry {
 
     #[inline(always)]
     pub fn generation(self) -> u8 {
-        (self.0 as u16 >> Number::BITS) as u8
+        Number::generation_in(self.0)
     }
 
     #[inline(always)]

@@ -39,9 +39,8 @@ fn service_address(text: &str) -> Result<IpAddr, &'static str> {
 }
 
 fn source_prefix(text: &str) -> Result<IpNet, &'static str> {
-    text.parse::<IpNet>()
+    crate::text::address_or_prefix(text)
         .map(|prefix| prefix.trunc())
-        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
         .map_err(|_| "give the balancers' address or prefix, such as 10.0.0.2 or 10.0.0.0/24")
 }
 

@@ -6,7 +6,6 @@ mod render;
 
 use std::{
     io::IsTerminal,
-    net::IpAddr,
     path::{Path, PathBuf},
     thread,
     time::Duration,
@@ -27,7 +26,7 @@ use crate::{
     controller,
     host::requirements,
     instance::Instance,
-    text::count,
+    text::{address_or_prefix, count},
 };
 
 const DEFAULT_FILE: &str = "/etc/turnout/turnout.toml";
@@ -193,8 +192,4 @@ fn detach(instance: &Instance) -> Result<()> {
         thread::sleep(Duration::from_millis(20));
     }
     output::print("detached")
-}
-
-fn address_or_prefix(text: &str) -> Result<IpNet, ipnet::AddrParseError> {
-    text.parse::<IpAddr>().map(IpNet::from).or_else(|_| text.parse())
 }

@@ -9,7 +9,6 @@ use lb_common::{
 use crate::{
     frame::{ETHERNET, Frame},
     maps,
-    parse::ether_type_of,
 };
 
 /// An ICMP header, and 128 bytes to quote.
@@ -81,7 +80,7 @@ impl Fields {
     /// Writes the EtherType and the IP header, over a frame that has room for them.
     #[inline(always)]
     pub fn write(&self, frame: Frame, flow: &Flow) -> Option<()> {
-        frame.head::<ETHERNET>()?.set::<12, _>(ether_type_of(flow.family));
+        frame.head::<ETHERNET>()?.set::<12, _>(flow.family.ether_type());
         match flow.family {
             Family::V4 => frame.at::<20>(ETHERNET)?.set_words(self.ipv4(flow)),
             Family::V6 => frame.at::<40>(ETHERNET)?.set_words(self.ipv6(flow)),

@@ -15,17 +15,11 @@ pub fn ether_type(ethernet: Bytes<ETHERNET>) -> u16 {
     ethernet.get::<12, _>()
 }
 
-#[inline(always)]
-pub fn ether_type_of(family: Family) -> u16 {
-    if family == Family::V4 { Ipv4::ETHER_TYPE } else { Ipv6::ETHER_TYPE }
-}
-
 pub trait Ip: Copy {
     const FAMILY: Family;
     /// In wire order.
-    const ETHER_TYPE: u16;
-    /// The protocol number of this family inside a tunnel.
-    const TUNNELLED: u8;
+    const ETHER_TYPE: u16 = Self::FAMILY.ether_type();
+    const TUNNELLED: u8 = Self::FAMILY.tunnelled();
 
     /// The header at an offset in the frame.
     fn at(frame: Frame, offset: usize) -> Option<Self>;
@@ -64,8 +58,6 @@ impl Ipv4 {
 
 impl Ip for Ipv4 {
     const FAMILY: Family = Family::V4;
-    const ETHER_TYPE: u16 = 0x0800_u16.to_be();
-    const TUNNELLED: u8 = 4;
 
     #[inline(always)]
     fn at(frame: Frame, offset: usize) -> Option<Self> {
@@ -149,8 +141,6 @@ impl Ipv6 {
 
 impl Ip for Ipv6 {
     const FAMILY: Family = Family::V6;
-    const ETHER_TYPE: u16 = 0x86dd_u16.to_be();
-    const TUNNELLED: u8 = 41;
 
     #[inline(always)]
     fn at(frame: Frame, offset: usize) -> Option<Self> {

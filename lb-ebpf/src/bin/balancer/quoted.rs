@@ -4,7 +4,7 @@
 use lb_common::{
     choose::{Packet, look},
     flow::{TCP, UDP},
-    image::{Backend, Image, Lane, ListenKey},
+    image::{Backend, Image, Lane},
 };
 
 use crate::{
@@ -45,9 +45,7 @@ fn read<'a, I: Ip>(frame: Frame, image: &'a impl Image) -> Option<Quoted<'a>> {
         return None;
     }
     let directory = image.directory()?;
-    let key = ListenKey::port(I::FAMILY, protocol, flow.ports.service());
-    let lane =
-        directory.any_lane(image, &flow.service, I::FAMILY, key).filter(|l| l.translates == 0)?;
+    let lane = directory.lane_of(image, &flow, protocol).filter(|l| l.translates == 0)?;
     let backend = look(image, directory, lane, &flow, &FlowTable)?;
     // No error may be answered with another.
     (length <= backend.mtu.into()).then_some(Quoted { lane, backend, length })

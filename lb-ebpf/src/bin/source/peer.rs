@@ -7,7 +7,10 @@ use aya_ebpf::{
     macros::xdp,
     programs::XdpContext,
 };
-use lb_common::flow::{TCP, UDP};
+use lb_common::flow::{
+    Family, TCP, UDP,
+    flags::{ACK, FIN, RST, SYN},
+};
 
 use crate::{
     frame::{Bytes, Frame},
@@ -15,11 +18,7 @@ use crate::{
     script::ANSWERS_LEFT,
 };
 
-const IPV4: u16 = 0x0800;
-const FIN: u8 = 0x01;
-const SYN: u8 = 0x02;
-const RST: u8 = 0x04;
-const ACK: u8 = 0x10;
+const IPV4: u16 = Family::V4.ether_type();
 
 #[xdp]
 fn peer(context: XdpContext) -> u32 {
@@ -29,7 +28,7 @@ fn peer(context: XdpContext) -> u32 {
 #[inline(always)]
 fn answer(frame: Frame) -> Option<u32> {
     let bytes = frame.head::<54>()?;
-    match (u16::from_be(bytes.get::<12, _>()), bytes.get::<23, u8>()) {
+    match (bytes.get::<12, u16>(), bytes.get::<23, u8>()) {
         (IPV4, TCP) => {}
         (IPV4, UDP) => return write_packet(frame).map(|()| XDP_TX),
         _ => return None,

@@ -7,13 +7,16 @@ use aya_ebpf::{
     },
     programs::TcContext,
 };
-use lb_common::unwrap::{TunnelAddress, TunnelKey};
+use lb_common::{
+    flow::Family,
+    unwrap::{TunnelAddress, TunnelKey},
+};
 
 const ETHER_TYPE_AT: usize = 12;
 const OUTER_AT: usize = 14;
 
-const PROTOCOL_IPV4: u8 = 4;
-const PROTOCOL_IPV6: u8 = 41;
+const PROTOCOL_IPV4: u8 = Family::V4.tunnelled();
+const PROTOCOL_IPV6: u8 = Family::V6.tunnelled();
 const VERSION_4_WITHOUT_OPTIONS: u8 = 0x45;
 const MORE_FRAGMENTS_AND_OFFSET: u16 = 0x3fff;
 
@@ -39,29 +42,6 @@ struct Ipv6Header {
     destination: [u8; 16],
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Family {
-    V4,
-    V6,
-}
-
-impl Family {
-    /// In network byte order.
-    const fn ether_type(self) -> u16 {
-        match self {
-            Self::V4 => 0x0800_u16.to_be(),
-            Self::V6 => 0x86dd_u16.to_be(),
-        }
-    }
-
-    const fn header_len(self) -> usize {
-        match self {
-            Self::V4 => size_of::<Ipv4Header>(),
-            Self::V6 => size_of::<Ipv6Header>(),
-        }
-    }
-}
-
 pub struct Tunnel {
     outer: Family,
     inner: Family,
@@ -74,7 +54,7 @@ impl Tunnel {
     pub fn parse(ctx: &TcContext) -> Option<Self> {
         let (outer, outer_source, protocol) = outer_header(ctx)?;
         let (inner, inner_destination) =
-            inner_header(ctx, OUTER_AT + outer.header_len(), protocol)?;
+            inner_header(ctx, OUTER_AT + usize::from(outer.header_length()), protocol)?;
         Some(Self { outer, inner, key: TunnelKey { inner_destination, outer_source } })
     }
 
@@ -89,7 +69,7 @@ impl Tunnel {
         // Segments that GRO merged keep their size. IPIP has no checksum of its own, so what
         // the card has verified is the inner one, which still holds.
         let flags = BPF_F_ADJ_ROOM_FIXED_GSO | BPF_F_ADJ_ROOM_NO_CSUM_RESET;
-        ctx.adjust_room(-(self.inner.header_len() as i32), BPF_ADJ_ROOM_MAC, flags.into()).ok()
+        ctx.adjust_room(-i32::from(self.inner.header_length()), BPF_ADJ_ROOM_MAC, flags.into()).ok()
     }
 }
 

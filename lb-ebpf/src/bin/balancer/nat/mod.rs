@@ -19,7 +19,7 @@ mod rewrite;
 use lb_common::{
     counters::{CounterId, DropReason},
     flow::{Flow, TCP},
-    image::{Backend, Directory, Exit, Image, Lane, ListenKey, ReturnRoute},
+    image::{Backend, Directory, Exit, Image, Lane, ReturnRoute},
     nat::{NatTable, Record, Reply, Request, Stale, Translation},
 };
 pub use open::open;
@@ -111,8 +111,7 @@ fn lane_of<'a>(
     flow: &Flow,
     protocol: u8,
 ) -> Option<&'a Lane> {
-    let key = ListenKey::port(flow.family, protocol, flow.ports.service());
-    directory.any_lane(image, &flow.service, flow.family, key)
+    directory.lane_of(image, flow, protocol)
 }
 
 #[inline(always)]
