@@ -16,6 +16,7 @@ pub mod nat;
 pub mod repeat;
 pub mod shared;
 pub mod tracking;
+pub mod tunnel;
 pub mod unwrap;
 
 #[cfg(target_endian = "big")]

@@ -133,8 +133,9 @@ impl Network {
         let mtu = match forward {
             // What came in by the only interface fits through it.
             Forward::L2 if egress.is_none() => u16::MAX,
-            Forward::L2 | Forward::FullNat | Forward::Dnat => mtu,
-            Forward::Ipip => mtu.saturating_sub(Family::of(backend).header_length()),
+            _ => {
+                mtu.saturating_sub(forward.tunnel().map_or(0, |t| t.overhead(Family::of(backend))))
+            }
         };
         Ok(NextHop { to, from, egress, mtu, source: route.source })
     }

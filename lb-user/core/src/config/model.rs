@@ -11,6 +11,7 @@ use std::{
 };
 
 use ipnet::IpNet;
+use lb_common::tunnel::Tunnel;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -18,6 +19,7 @@ use xxhash_rust::xxh3::xxh3_64;
 pub struct Config {
     pub interfaces: Vec<At<String>>,
     pub xdp: XdpMode,
+    pub claim: bool,
     pub seed: Seed,
     pub max_flows: u32,
     /// Sorted by name.
@@ -129,6 +131,8 @@ impl Protocol {
 pub enum Forward {
     L2,
     Ipip,
+    Gue,
+    Gre,
     FullNat,
     Dnat,
 }
@@ -136,6 +140,15 @@ pub enum Forward {
 impl Forward {
     pub fn is_nat(self) -> bool {
         matches!(self, Self::FullNat | Self::Dnat)
+    }
+
+    pub fn tunnel(self) -> Option<Tunnel> {
+        match self {
+            Self::Ipip => Some(Tunnel::Ipip),
+            Self::Gue => Some(Tunnel::Gue),
+            Self::Gre => Some(Tunnel::Gre),
+            Self::L2 | Self::FullNat | Self::Dnat => None,
+        }
     }
 }
 

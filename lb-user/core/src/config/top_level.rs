@@ -37,6 +37,7 @@ pub fn load(path: &Path, files: &dyn Files) -> Result<Config> {
     let interfaces =
         read_interfaces(root.require("interface", "the file", "\"eth0\" at the top")?)?;
     let xdp = root.get_or("xdp", XdpMode::Auto, |mode| mode.keyword(XDP_MODES, &[]))?;
+    let claim = root.get_or("claim", true, Value::boolean)?;
     let max_flows =
         root.get_or("max_flows", DEFAULT_MAX_FLOWS, |count| count.integer(limits::MAX_FLOWS))?;
     let seed = root.get_or("hash_seed_file", Seed::DEFAULT, |value| {
@@ -54,7 +55,7 @@ pub fn load(path: &Path, files: &dyn Files) -> Result<Config> {
             catalog.add_file(root)?;
         }
     }
-    Ok(Config { interfaces, xdp, seed, max_flows, services: catalog.finish()? })
+    Ok(Config { interfaces, xdp, claim, seed, max_flows, services: catalog.finish()? })
 }
 
 fn read_interfaces(list: Value) -> Result<Vec<At<String>>> {

@@ -136,6 +136,13 @@ impl<'a> Value<'a> {
             .ok_or_else(|| self.error(format!("is outside the limits; {}", remedy())))
     }
 
+    /// Either word in quotes counts too.
+    pub fn boolean(self) -> Result<bool> {
+        let quoted = [true, false].into_iter().find(|flag| self.is_keyword(&flag.to_string()));
+        let flag = self.node.get_ref().as_bool().or(quoted);
+        flag.ok_or_else(|| self.error("is not valid; write true or false"))
+    }
+
     pub fn duration(self, range: RangeInclusive<Duration>) -> Result<Duration> {
         let text = self.exact_text("a duration in quotes with its unit, such as \"30s\"")?;
         let duration = parse_duration(text).map_err(|error| self.error(error))?;

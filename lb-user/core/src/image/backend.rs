@@ -36,7 +36,7 @@ pub(super) fn record(
     let direct = Backend { route: Route::L2, exit: exit(to, from, egress), mtu, ..unreachable };
     match service.setup_of(member).forward {
         Forward::L2 => direct,
-        Forward::Ipip => {
+        Forward::Ipip | Forward::Gue | Forward::Gre => {
             let sources = sources(service, member);
             let choice = xxh3_64(member.name.as_bytes()).checked_rem(sources.len() as u64);
             choice

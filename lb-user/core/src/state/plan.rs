@@ -107,6 +107,7 @@ fn top_level_changes(old: &Config, new: &Config) -> Vec<String> {
     changed_keys([
         ("interface", old.interfaces != new.interfaces),
         ("xdp", old.xdp != new.xdp),
+        ("claim", old.claim != new.claim),
         ("hash_seed_file", old.seed != new.seed),
         ("max_flows", old.max_flows != new.max_flows),
     ])
