@@ -25,7 +25,7 @@ enum Chore {
     Demo,
     /// Check formatting, and run clippy on all code, the BPF programs included
     Lint,
-    /// Run every test, those in network namespaces as root
+    /// Run every test but the virtual machine's own, those in network namespaces as root
     Test(test::Args),
     /// Run lab tests on Linux 6.1 or 6.12, in a virtual machine
     Vm(vm::Args),

@@ -3,6 +3,8 @@
 use anyhow::Result;
 use xtask::{cargo, host, lab, root, setup};
 
+use crate::vm;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Run only the tests whose names contain this
@@ -20,7 +22,8 @@ pub fn run(args: &Args) -> Result<()> {
     let binary = cargo::build_turnout()?;
     let cargo_test = |options: &[&str]| {
         let mut test = cargo::command(&["test", "--workspace"]);
-        host::run(test.args(options).arg("--").args(&args.filter).args(&args.harness))
+        test.args(options).args(["--", "--skip", vm::OWN_TESTS]);
+        host::run(test.args(&args.filter).args(&args.harness))
     };
     if !args.lab {
         cargo_test(&[])?;

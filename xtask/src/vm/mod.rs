@@ -14,6 +14,9 @@ use xtask::{cargo, setup};
 
 use self::{apt::Apt, kernel::Kernel, selection::Selection, tools::Tools};
 
+/// The lab tests that need devices which the host's kernel may lack.
+pub const OWN_TESTS: &str = "vm::";
+
 /// Generous, because only a machine that hangs takes this long.
 const BASE_PATIENCE: Duration = Duration::from_secs(300);
 const PATIENCE_PER_TEST: Duration = Duration::from_secs(60);

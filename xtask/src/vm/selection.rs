@@ -11,7 +11,8 @@ use serde_json::Value;
 use xtask::{cargo, host, lab};
 
 /// Every program and each way of forwarding, in tests that a slow machine does not upset.
-const DEFAULT_FILTERS: [&str; 8] = [
+const DEFAULT_FILTERS: [&str; 9] = [
+    super::OWN_TESTS,
     "verifier::",
     // Both set their backends up with `turnout backend`.
     "forwarding::native_l2_v4_to_v4::http",

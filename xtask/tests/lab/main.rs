@@ -17,3 +17,4 @@ mod reload;
 mod reserved_ports;
 mod start_up;
 mod verifier;
+mod vm;
