@@ -2,7 +2,7 @@
 //! that the XDP program can search.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
@@ -10,7 +10,7 @@ use ipnet::IpNet;
 
 use crate::{
     config::{Config, Forward},
-    network::{Mac, Network, Route},
+    network::{Mac, Network, NextHop, Route, Vlan, number, numbered},
 };
 
 /// Fewer source ports than this are an error.
@@ -36,6 +36,7 @@ pub(crate) enum Way {
         to: Mac,
         from: Mac,
         egress: Option<u32>,
+        vlan: Option<Vlan>,
         mtu: u16,
     },
     /// There is no route, it leaves by another interface, or its next hop is not resolved.
@@ -46,8 +47,8 @@ pub(crate) enum Way {
 
 /// What a prefix stands for. Of equal prefixes, the later kind here counts.
 #[derive(Clone, Copy)]
-enum Target {
-    Routed(Option<Route>),
+enum Target<'a> {
+    Routed(&'a [Route]),
     Source,
     Own,
 }
@@ -57,14 +58,13 @@ impl WayBack {
         if !config.has_nat() {
             return Self::default();
         }
-        let routes = network.routes.iter().map(|route| (route.prefix, Target::Routed(route.route)));
+        let routes =
+            network.routes.iter().map(|route| (route.prefix, Target::Routed(&route.routes)));
         let sources = sources(config).map(|source| (source.trunc(), Target::Source));
         let own = network.own_addresses.iter().map(|own| (IpNet::from(*own), Target::Own));
         let prefixes: BTreeMap<IpNet, Target> = routes.chain(sources).chain(own).collect();
 
-        let neighbours = (network.neighbours.iter())
-            .filter_map(|(&(interface, address), mac)| Some(((interface, address), (*mac)?)))
-            .collect();
+        let neighbours = network.neighbours.keys().copied().collect();
         let stretches =
             [IpAddr::V4(Ipv4Addr::BROADCAST), Ipv6Addr::from(u128::MAX).into()].map(|end| {
                 let mut walk =
@@ -99,18 +99,11 @@ pub fn source_ports(config: &Config, network: &Network) -> Vec<u16> {
     (0..=u16::MAX).filter(|port| free[usize::from(*port)]).collect()
 }
 
-fn number(address: IpAddr) -> u128 {
-    match address {
-        IpAddr::V4(v4) => v4.to_bits().into(),
-        IpAddr::V6(v6) => v6.to_bits(),
-    }
-}
-
 /// Goes through one family's addresses in order, turning nested prefixes into stretches.
 struct Walk<'a> {
     config: &'a Config,
     network: &'a Network,
-    neighbours: &'a BTreeMap<(u32, IpAddr), Mac>,
+    neighbours: &'a BTreeSet<(u32, IpAddr)>,
     /// The family's last address.
     end: IpAddr,
     stretches: Vec<Stretch>,
@@ -118,8 +111,8 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     /// `prefixes` are sorted by address, and then shortest first.
-    fn over<'p>(&mut self, prefixes: impl Iterator<Item = (&'p IpNet, &'p Target)>) {
-        let mut enclosing = vec![(number(self.end), Target::Routed(None))];
+    fn over<'p>(&mut self, prefixes: impl Iterator<Item = (&'p IpNet, &'p Target<'p>)>) {
+        let mut enclosing = vec![(number(self.end), Target::Routed(&[]))];
         for (prefix, target) in prefixes {
             let first = number(prefix.network());
             while let Some((last, target)) = enclosing.pop_if(|(last, _)| *last < first) {
@@ -135,30 +128,34 @@ impl Walk<'_> {
 
     /// Gives the addresses up to `last` that have no way yet the way of `target`.
     fn advance(&mut self, last: u128, target: Target) {
-        let route = match target {
-            Target::Routed(Some(route)) => route,
-            Target::Routed(None) | Target::Own => return self.push(last, Way::Kernel),
+        let routes = match target {
+            Target::Routed(routes) => routes,
+            Target::Own => &[],
             Target::Source => return self.push(last, Way::Source),
         };
-        if let Some(gateway) = route.gateway {
-            let mac = self.neighbours.get(&(route.interface, gateway));
-            return self.push(last, mac.map_or(Way::Kernel, |mac| self.direct(&route, *mac)));
+        let address = |number| numbered(number, self.end);
+        let first = address(self.stretches.last().map_or(0, |stretch| stretch.last).min(last));
+        let end = address(last);
+        let on_link = routes.iter().filter(|route| route.gateway.is_none());
+        let neighbours: BTreeSet<_> = on_link
+            .flat_map(|r| self.neighbours.range((r.interface, first)..=(r.interface, end)))
+            .map(|(_, address)| *address)
+            .collect();
+        let by_gateway: Vec<_> = routes.iter().filter(|r| r.gateway.is_some()).copied().collect();
+        let otherwise = self.way(&by_gateway, end);
+        for neighbour in neighbours {
+            self.push(number(neighbour).saturating_sub(1), otherwise);
+            self.push(number(neighbour), self.way(routes, neighbour));
         }
-        let first = self.stretches.last().map_or(0, |stretch| stretch.last).min(last);
-        let key = |number: u128| match self.end {
-            IpAddr::V4(_) => (route.interface, Ipv4Addr::from(number as u32).into()),
-            IpAddr::V6(_) => (route.interface, Ipv6Addr::from(number).into()),
-        };
-        for ((_, address), mac) in self.neighbours.range(key(first)..=key(last)) {
-            self.push(number(*address).saturating_sub(1), Way::Kernel);
-            self.push(number(*address), self.direct(&route, *mac));
-        }
-        self.push(last, Way::Kernel);
+        self.push(last, otherwise);
     }
 
-    fn direct(&self, route: &Route, to: Mac) -> Way {
-        match self.network.exit(route, &self.config.interfaces) {
-            Ok((from, egress, mtu)) => Way::Direct { to, from, egress, mtu },
+    fn way(&self, routes: &[Route], to: IpAddr) -> Way {
+        let hop = |route: &Route| self.network.hop(route, to, &self.config.interfaces);
+        match self.network.choose(routes, to, hop) {
+            Ok((_, NextHop { to, from, egress, vlan, mtu, .. })) => {
+                Way::Direct { to, from, egress, vlan, mtu }
+            }
             Err(_) => Way::Kernel,
         }
     }
@@ -189,7 +186,16 @@ mod tests {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut network = Network::default();
-            network.links.insert(1, Link { name: "lan0".into(), mac: Some([9; 6]), mtu: 1500 });
+            network.links.insert(
+                1,
+                Link {
+                    name: "lan0".into(),
+                    mac: Some([9; 6]),
+                    mtu: 1500,
+                    is_up: true,
+                    ..Link::default()
+                },
+            );
             let hosts =
                 (0..40).map(|_| random.u8(..)).map(|n| ((1, address(n.into())), Some([n; 6])));
             network.neighbours = hosts.collect();
@@ -200,12 +206,10 @@ mod tests {
                 )
                 .unwrap()
                 .trunc(),
-                route: Some(Route {
-                    interface: 1,
+                routes: vec![Route {
                     gateway: random.bool().then(|| address(random.u32(..256))),
-                    source: None,
-                    mtu: None,
-                }),
+                    ..Route::by(1)
+                }],
             });
             network.routes = Arc::new(routes.collect());
 
@@ -216,9 +220,10 @@ mod tests {
             for to in (0..257).map(address) {
                 let matches = network.routes.iter().filter(|route| route.prefix.contains(&to));
                 let route =
-                    matches.max_by_key(|route| route.prefix.prefix_len()).and_then(|r| r.route);
+                    matches.max_by_key(|route| route.prefix.prefix_len()).map(|r| r.routes[0]);
                 let mac = route.and_then(|route| *network.neighbours.get(&route.neighbour(to))?);
-                let direct = |to| Way::Direct { to, from: [9; 6], egress: None, mtu: 1500 };
+                let direct =
+                    |to| Way::Direct { to, from: [9; 6], egress: None, vlan: None, mtu: 1500 };
                 assert_eq!(way(to), mac.map_or(Way::Kernel, direct), "seed {seed}: {to}");
             }
         }

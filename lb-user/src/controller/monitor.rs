@@ -13,7 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::{select, sync::mpsc::UnboundedReceiver, time::Instant};
 
 use crate::{
-    host::{Wanted, Watcher},
+    host::{PathReports, Wanted, Watcher},
     probes::{Prober, Verdict},
 };
 
@@ -39,6 +39,11 @@ impl Monitor {
         let (watcher, network) = Watcher::start().await?;
         let (prober, inbox) = Prober::new();
         Ok(Self { prober, inbox, watcher, verdicts: Arc::default(), network })
+    }
+
+    #[allow(dead_code)]
+    pub fn path_reports(&self) -> PathReports {
+        self.watcher.path_reports()
     }
 
     /// Watches the backends of these states and no others. Returns a deadline for

@@ -67,7 +67,9 @@ impl Links {
 
     pub fn status(&self, config: &Config, network: &Network) -> Vec<InterfaceStatus> {
         let status = |name: &String| {
-            let attached = network.link_named(name).and_then(|(index, _)| self.on(index));
+            let attached = network
+                .link_named(name)
+                .and_then(|(index, _)| self.on(network.attach_point(index).0));
             let mode = attached.filter(|attached| attached.is_live()).map(|a| a.mode.name());
             InterfaceStatus { name: name.clone(), xdp: mode.unwrap_or("detached").to_owned() }
         };
@@ -160,9 +162,9 @@ impl Links {
     }
 }
 
-/// The configured interfaces that exist, with their indexes.
+/// The attach points, with their names.
 fn wanted<'a>(config: &'a Config, network: &'a Network) -> impl Iterator<Item = (&'a str, u32)> {
-    config.interfaces.iter().filter_map(|name| Some((name.as_str(), network.link_named(name)?.0)))
+    network.attach_points(config).into_iter().map(|index| (network.name(index), index))
 }
 
 impl Attached {

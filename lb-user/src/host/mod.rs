@@ -7,4 +7,4 @@ pub mod reserved_ports;
 mod watcher;
 
 pub use raw::RawSender;
-pub use watcher::{Wanted, Watcher};
+pub use watcher::{PathReports, Wanted, Watcher};

@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     pin::pin,
 };
@@ -10,18 +10,21 @@ use std::{
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use ipnet::IpNet;
-use lb_core::network::{Link, Mac, Path, Route, TableRoute};
+use lb_core::network::{Kind, Link, Mac, Path, Route, TableRoute, Vlan};
 use rtnetlink::{
     Error, Handle, RouteMessageBuilder,
     packet_route::{
         AddressFamily,
         address::AddressAttribute,
-        link::{LinkAttribute, LinkLayerType, LinkMessage},
+        link::{
+            InfoData, InfoKind, InfoVlan, LinkAttribute, LinkFlags, LinkInfo, LinkLayerType,
+            LinkMessage,
+        },
         neighbour::{
             NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
         },
         route::{
-            RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteMetric,
+            RouteAddress, RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteMetric,
             RouteNextHopFlags, RouteType, RouteVia,
         },
     },
@@ -35,6 +38,12 @@ pub type NeighbourKey = (u32, IpAddr);
 pub struct Neighbour {
     pub state: NeighbourState,
     pub mac: Option<Mac>,
+}
+
+pub struct Address {
+    pub link: u32,
+    pub own: IpAddr,
+    pub subnet: IpNet,
 }
 
 pub struct Netlink(pub Handle);
@@ -53,7 +62,7 @@ impl Netlink {
         Ok(links)
     }
 
-    pub async fn own_addresses(&self) -> Result<BTreeSet<IpAddr>> {
+    pub async fn addresses(&self) -> Result<Vec<Address>> {
         let messages = self.0.address().get().execute();
         let addresses = messages.try_filter_map(async |message| {
             // On a point-to-point link `Address` is the peer's, and `Local` is ours.
@@ -65,21 +74,62 @@ impl Netlink {
                     _ => {}
                 }
             }
-            Ok(local.or(address))
+            let (link, length) = (message.header.index, message.header.prefix_len);
+            let subnet = address.or(local).and_then(|ip| IpNet::new(ip, length).ok());
+            Ok(local.or(address).zip(subnet).map(|(own, net)| Address {
+                link,
+                own,
+                subnet: net.trunc(),
+            }))
         });
         addresses.try_collect().await.context("cannot list this host's addresses")
     }
 
     pub async fn path(&self, to: IpAddr) -> Result<Path> {
-        let question = RouteMessageBuilder::<IpAddr>::new()
+        let chosen = self.look_up(to, RouteFlags::empty(), None).await?;
+        if chosen.routes().iter().all(|route| route.gateway.is_none()) {
+            return Ok(chosen);
+        }
+        // The kernel chose one next hop. The table's entry has them all, but neither the address
+        // to send from nor an MTU that was learnt.
+        let mut routes = self.look_up(to, RouteFlags::FibMatch, None).await?.routes().to_vec();
+        if routes.is_empty()
+            || routes.len() == 1 && routes[0].neighbour(to) == chosen.routes()[0].neighbour(to)
+        {
+            return Ok(chosen);
+        }
+        for route in &mut routes {
+            let by_interface = self.look_up(to, RouteFlags::empty(), Some(route.interface)).await?;
+            if let Some(found) = by_interface.routes().first() {
+                (route.source, route.mtu) = (found.source, found.mtu);
+            }
+        }
+        Ok(Path::Routed(routes))
+    }
+
+    async fn look_up(&self, to: IpAddr, flags: RouteFlags, by: Option<u32>) -> Result<Path> {
+        let mut question = RouteMessageBuilder::<IpAddr>::new()
             .destination_prefix(to, IpNet::from(to).prefix_len())?
             .build();
+        question.header.flags = flags;
+        question.attributes.extend(by.map(RouteAttribute::Oif));
         match pin!(self.0.route().get(question).execute()).try_next().await {
             Ok(Some(answer)) => Ok(path(answer)),
             // "Unreachable", "prohibited" and black holes all come as errors.
-            Ok(None) | Err(Error::NetlinkError(_)) => Ok(Path::Unroutable),
+            Ok(None) | Err(Error::NetlinkError(_)) => Ok(Path::Routed(Vec::new())),
             Err(error) => Err(error).with_context(|| format!("cannot look up the route to {to}")),
         }
+    }
+
+    /// Found by asking for addresses that nobody has a route of their own for, since the whole
+    /// table may be huge.
+    pub async fn default_gateways(&self) -> Result<Vec<IpAddr>> {
+        let mut gateways = Vec::new();
+        for unassigned in [Ipv4Addr::new(240, 0, 0, 1).into(), Ipv6Addr::from(0x2000 << 112).into()]
+        {
+            gateways.extend(self.path(unassigned).await?.routes().iter().filter_map(|r| r.gateway));
+        }
+        Ok(gateways)
     }
 
     /// The main table, with the preferred of equal prefixes last.
@@ -109,27 +159,68 @@ impl Netlink {
 
 fn link(message: LinkMessage) -> Link {
     let is_ethernet = message.header.link_layer_type == LinkLayerType::Ether;
-    let mut link = Link { name: String::new(), mac: None, mtu: 0 };
+    let is_up = message.header.flags.contains(LinkFlags::Up | LinkFlags::LowerUp);
+    let mut link = Link { is_up, ..Link::default() };
+    let (mut other, mut namespace, mut infos) = (None, None, Vec::new());
     for attribute in message.attributes {
         match attribute {
             LinkAttribute::IfName(name) => link.name = name,
             LinkAttribute::Mtu(mtu) => link.mtu = mtu,
             LinkAttribute::Address(mac) if is_ethernet => link.mac = mac.try_into().ok(),
+            LinkAttribute::Controller(master) => link.master = Some(master),
+            LinkAttribute::Link(index) => other = Some(index),
+            LinkAttribute::LinkNetNsId(id) => namespace = Some(id),
+            LinkAttribute::LinkInfo(found) => infos = found,
             _ => {}
         }
     }
+    for info in infos {
+        link.kind = match info {
+            LinkInfo::Kind(InfoKind::Veth) => {
+                Kind::Veth { peer: other.take().unwrap_or(0), namespace }
+            }
+            LinkInfo::Kind(InfoKind::Tun) => Kind::Hardware,
+            LinkInfo::Kind(InfoKind::Bond) => Kind::Bond,
+            LinkInfo::Kind(InfoKind::Bridge) => Kind::Bridge,
+            LinkInfo::Kind(_) => Kind::Virtual,
+            LinkInfo::Data(InfoData::Vlan(attributes)) => Kind::Vlan(vlan(&attributes)),
+            _ => continue,
+        };
+    }
+    link.lower = other.filter(|_| namespace.is_none());
     link
+}
+
+fn vlan(attributes: &[InfoVlan]) -> Vlan {
+    let mut vlan = Vlan { protocol: libc::ETH_P_8021Q as u16, id: 0 };
+    for attribute in attributes {
+        match *attribute {
+            InfoVlan::Id(id) => vlan.id = id,
+            InfoVlan::Protocol(protocol) => vlan.protocol = protocol.into(),
+            _ => {}
+        }
+    }
+    vlan
 }
 
 fn path(message: RouteMessage) -> Path {
     match message.header.kind {
         RouteType::Unicast => {}
         RouteType::Local => return Path::Local,
-        _ => return Path::Unroutable,
+        _ => return Path::Routed(Vec::new()),
     }
-    let mut route = Route { interface: 0, gateway: None, source: None, mtu: None };
-    read_attributes(message.attributes, &mut route);
-    Path::Routed(route)
+    let shared = read_attributes(&message.attributes, Route::by(0));
+    let hops = message.attributes.iter().find_map(|attribute| match attribute {
+        RouteAttribute::MultiPath(hops) => Some(hops),
+        _ => None,
+    });
+    let Some(hops) = hops else { return Path::Routed(vec![shared]) };
+    let alive = hops.iter().filter(|hop| !hop.flags.contains(RouteNextHopFlags::Dead));
+    let routes = alive.map(|hop| {
+        let (interface, weight) = (hop.interface_index, u16::from(hop.hops) + 1);
+        read_attributes(&hop.attributes, Route { interface, weight, ..shared })
+    });
+    Path::Routed(routes.collect())
 }
 
 fn ip(address: &RouteAddress) -> Option<IpAddr> {
@@ -140,29 +231,25 @@ fn ip(address: &RouteAddress) -> Option<IpAddr> {
     }
 }
 
-fn read_attributes(attributes: Vec<RouteAttribute>, route: &mut Route) {
+fn read_attributes(attributes: &[RouteAttribute], mut route: Route) -> Route {
     for attribute in attributes {
         match attribute {
-            RouteAttribute::Oif(interface) => route.interface = interface,
-            RouteAttribute::Gateway(gateway) => route.gateway = ip(&gateway),
-            RouteAttribute::Via(RouteVia::Inet6(gateway)) => route.gateway = Some(gateway.into()),
-            RouteAttribute::PrefSource(source) => route.source = ip(&source),
+            RouteAttribute::Oif(interface) => route.interface = *interface,
+            RouteAttribute::Gateway(gateway) => route.gateway = ip(gateway),
+            RouteAttribute::Via(RouteVia::Inet6(gateway)) => {
+                route.gateway = Some((*gateway).into())
+            }
+            RouteAttribute::PrefSource(source) => route.source = ip(source),
             RouteAttribute::Metrics(metrics) => {
-                route.mtu = metrics.into_iter().find_map(|metric| match metric {
+                route.mtu = metrics.iter().find_map(|metric| match *metric {
                     RouteMetric::Mtu(mtu @ 1..) => Some(mtu),
                     _ => None,
                 });
             }
-            RouteAttribute::MultiPath(hops) => {
-                let unusable = RouteNextHopFlags::Dead | RouteNextHopFlags::Linkdown;
-                if let Some(hop) = hops.into_iter().find(|hop| !hop.flags.intersects(unusable)) {
-                    route.interface = hop.interface_index;
-                    read_attributes(hop.attributes, route);
-                }
-            }
             _ => {}
         }
     }
+    route
 }
 
 /// With its metric.
@@ -188,11 +275,7 @@ fn table_route(message: RouteMessage) -> Option<(u32, TableRoute)> {
         }
     }
     let prefix = IpNet::new(destination, header.destination_prefix_length).ok()?.trunc();
-    let route = match path(message) {
-        Path::Routed(route) => Some(route),
-        _ => None,
-    };
-    Some((metric, TableRoute { prefix, route }))
+    Some((metric, TableRoute { prefix, routes: path(message).routes().to_vec() }))
 }
 
 pub fn neighbour(message: &NeighbourMessage) -> Option<(NeighbourKey, Neighbour)> {

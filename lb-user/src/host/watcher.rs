@@ -10,17 +10,22 @@ use std::{
 
 use anyhow::{Context, Result};
 use futures_util::{FutureExt, Stream, StreamExt};
-use lb_core::network::{Network, Path};
+use lb_core::network::Network;
 use rtnetlink::{
     MulticastGroup::*,
     packet_core::NetlinkPayload,
     packet_route::{RouteNetlinkMessage, neighbour::NeighbourState},
 };
 use rustc_hash::{FxHashMap, FxHashSet};
-use tokio::{select, sync::watch, task::JoinHandle, time::sleep};
+use tokio::{
+    select,
+    sync::{mpsc, watch},
+    task::JoinHandle,
+    time::sleep,
+};
 
 use super::{
-    netlink::{self, NeighbourKey, Netlink},
+    netlink::{self, Netlink},
     reserved_ports::ephemeral_range,
 };
 
@@ -28,6 +33,9 @@ use super::{
 const REFRESH: Duration = Duration::from_secs(4);
 
 const RETRY: Duration = Duration::from_millis(500);
+
+/// Reports beyond these are lost, and made again by the next packet that is too big.
+const WAITING_REPORTS: usize = 1024;
 
 type Event = NetlinkPayload<RouteNetlinkMessage>;
 
@@ -44,7 +52,20 @@ impl Wanted {
     }
 }
 
+/// Tells the watcher what routers say of the way to a backend.
+#[derive(Clone)]
+pub struct PathReports(mpsc::Sender<(IpAddr, u16)>);
+
+impl PathReports {
+    /// A tunnel's packet to `backend` met a hop that takes only `mtu` bytes. Never blocks.
+    #[allow(dead_code)]
+    pub fn report(&self, backend: IpAddr, mtu: u16) {
+        let _ = self.0.try_send((backend, mtu));
+    }
+}
+
 pub struct Watcher {
+    reports: PathReports,
     wanted: watch::Sender<Wanted>,
     pictures: watch::Receiver<Arc<Network>>,
     task: JoinHandle<Result<()>>,
@@ -68,8 +89,13 @@ impl Watcher {
         let (publish, pictures) = watch::channel(first.clone());
         let (wanted, wishes) = watch::channel(Wanted::default());
         let events = events.map(|(message, _)| message.payload);
-        let task = tokio::spawn(survey.run(events, wishes, publish));
-        Ok((Self { wanted, pictures, task }, first))
+        let (reports, reported) = mpsc::channel(WAITING_REPORTS);
+        let task = tokio::spawn(survey.run(events, wishes, reported, publish));
+        Ok((Self { reports: PathReports(reports), wanted, pictures, task }, first))
+    }
+
+    pub fn path_reports(&self) -> PathReports {
+        self.reports.clone()
     }
 
     pub fn watch(&self, wanted: Wanted) {
@@ -85,7 +111,7 @@ impl Watcher {
 
     /// Whether each of its next hops has answered, or been given up.
     pub fn has_neighbours(network: &Network) -> bool {
-        next_hops(network).all(|next_hop| network.neighbours.contains_key(&next_hop))
+        network.next_hops().all(|next_hop| network.neighbours.contains_key(&next_hop))
     }
 
     /// The next picture that differs. Safe to cancel.
@@ -115,11 +141,14 @@ impl Survey {
         mut self,
         mut events: impl Stream<Item = Event> + Unpin,
         mut wanted: watch::Receiver<Wanted>,
+        mut reports: mpsc::Receiver<(IpAddr, u16)>,
         publish: watch::Sender<Arc<Network>>,
     ) -> Result<()> {
         let mut refresh = tokio::time::interval(REFRESH);
+        let (epoch, mut reported) = (Instant::now(), Vec::new());
         loop {
             let mut stale = select! {
+                1.. = reports.recv_many(&mut reported, WAITING_REPORTS) => Stale::Nothing,
                 event = events.next() => self.staleness(&event.context("netlink closed")?),
                 changed = wanted.changed() => changed.map(|()| Stale::Neighbours)?,
                 _ = refresh.tick() => Stale::Neighbours,
@@ -127,9 +156,15 @@ impl Survey {
             while let Some(Some(event)) = events.next().now_or_never() {
                 stale = stale.max(self.staleness(&event));
             }
-            if stale == Stale::Nothing {
+            let Network { paths, path_mtus, .. } = &mut self.network;
+            let mut is_lowered = false;
+            for (backend, mtu) in reported.drain(..).filter(|(to, _)| paths.contains_key(to)) {
+                is_lowered |= path_mtus.lower(backend, mtu, epoch.elapsed());
+            }
+            if stale == Stale::Nothing && !is_lowered {
                 continue;
             }
+            path_mtus.expire(epoch.elapsed());
             let started = Instant::now();
             let wanted = wanted.borrow_and_update().clone();
             // Descriptors may have run out, say. The last picture is then the best there is.
@@ -166,7 +201,15 @@ impl Survey {
         network.ephemeral_ports = Some(ephemeral_range()?);
         if stale == Stale::Routes {
             network.links = netlink.links(network.links.keys().copied()).await?;
-            network.own_addresses = Arc::new(netlink.own_addresses().await?);
+            let addresses = netlink.addresses().await?;
+            network.own_addresses = Arc::new(addresses.iter().map(|address| address.own).collect());
+            for address in addresses {
+                network
+                    .links
+                    .entry(address.link)
+                    .and_modify(|link| link.subnets.push(address.subnet));
+            }
+            network.default_gateways = netlink.default_gateways().await?;
             network.paths.clear();
         }
         if stale == Stale::Routes || network.has_routes != wanted.routes() {
@@ -199,7 +242,7 @@ impl Survey {
                 let _ = self.netlink.solicit(*key).await;
             }
         }
-        for key in next_hops(&self.network).collect::<FxHashSet<_>>() {
+        for key in self.network.next_hops().collect::<FxHashSet<_>>() {
             let entry = table.get(&key);
             let state = entry.map(|entry| entry.state);
             let mut known = match entry {
@@ -220,14 +263,4 @@ impl Survey {
         self.network.neighbours = neighbours;
         Ok(())
     }
-}
-
-/// Of the backends, and of the routes.
-fn next_hops(network: &Network) -> impl Iterator<Item = NeighbourKey> {
-    let of_backends = network.paths.iter().filter_map(|(backend, path)| match path {
-        Path::Routed(route) => Some(route.neighbour(*backend)),
-        _ => None,
-    });
-    let routes = network.routes.iter().filter_map(|route| route.route);
-    of_backends.chain(routes.filter_map(|route| Some((route.interface, route.gateway?))))
 }

@@ -42,7 +42,7 @@ fn return_route(first: u128, stretch: &Stretch) -> ReturnRoute {
     let route =
         ReturnRoute { first: halves(first), last: halves(stretch.last), ..Zeroable::zeroed() };
     match stretch.way {
-        Way::Direct { to, from, egress, mtu } => {
+        Way::Direct { to, from, egress, mtu, .. } => {
             ReturnRoute { exit: exit(to, from, egress), mtu: mtu.into(), ..route }
         }
         Way::Kernel => route,

@@ -167,6 +167,7 @@ impl<F: Facts> Facts for Hopeful<'_, F> {
                 to: [0; 6],
                 from: [0; 6],
                 egress: None,
+                vlan: None,
                 mtu: 0,
                 source: Some(backend),
             }),

@@ -101,7 +101,14 @@ impl Facts for World {
     }
 
     fn next_hop(&self, backend: IpAddr, _: Forward, _: &[At<String>]) -> Result<NextHop, NoPath> {
-        Ok(NextHop { to: [2; 6], from: [4; 6], egress: None, mtu: 1480, source: Some(backend) })
+        Ok(NextHop {
+            to: [2; 6],
+            from: [4; 6],
+            egress: None,
+            vlan: None,
+            mtu: 1480,
+            source: Some(backend),
+        })
     }
 
     fn network(&self) -> &Network {

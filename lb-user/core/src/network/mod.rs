@@ -1,0 +1,168 @@
+//! What the host knows of its links and of the way to each backend, and what follows from it.
+
+mod attach;
+mod check;
+#[cfg(test)]
+mod example;
+mod next_hop;
+mod owned;
+mod path_mtu;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    ops::RangeInclusive,
+    sync::Arc,
+};
+
+pub use attach::{Inlet, Interface};
+use ipnet::IpNet;
+pub use next_hop::{NextHop, NoPath};
+pub use owned::{Claim, Owned};
+pub use path_mtu::PathMtus;
+use rustc_hash::FxHashMap;
+
+pub type Mac = [u8; 6];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Network {
+    /// By interface index.
+    pub links: BTreeMap<u32, Link>,
+    pub own_addresses: Arc<BTreeSet<IpAddr>>,
+    /// By backend address.
+    pub paths: FxHashMap<IpAddr, Path>,
+    pub path_mtus: PathMtus,
+    /// By interface index and address, for the next hops of `paths`. One that is absent is
+    /// still being asked for, and `None` did not answer.
+    pub neighbours: FxHashMap<(u32, IpAddr), Option<Mac>>,
+    /// The main routing table, with the preferred of equal prefixes last. Only while NAT needs
+    /// it; `neighbours` then has all that the host knows.
+    pub routes: Arc<Vec<TableRoute>>,
+    pub has_routes: bool,
+    pub default_gateways: Vec<IpAddr>,
+    /// The ports that the host picks from for its own connections.
+    pub ephemeral_ports: Option<RangeInclusive<u16>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TableRoute {
+    pub prefix: IpNet,
+    /// One for each next hop, and none for a black hole and the like.
+    pub routes: Vec<Route>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Link {
+    pub name: String,
+    /// `None` unless it is Ethernet.
+    pub mac: Option<Mac>,
+    pub mtu: u32,
+    /// Switched on, and with a carrier.
+    pub is_up: bool,
+    pub kind: Kind,
+    /// The device that it is a port of.
+    pub master: Option<u32>,
+    /// The device that it is stacked on, if that is in this namespace.
+    pub lower: Option<u32>,
+    /// Those of its addresses.
+    pub subnets: Vec<IpNet>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Kind {
+    /// A NIC, be it a virtual machine's, or a tap.
+    #[default]
+    Hardware,
+    /// `namespace` is the kernel's number for the peer's, unless that is this one.
+    Veth {
+        peer: u32,
+        namespace: Option<i32>,
+    },
+    Vlan(Vlan),
+    Bond,
+    Bridge,
+    /// Any other device that the kernel makes up.
+    Virtual,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Vlan {
+    /// 0x8100 or 0x88a8.
+    pub protocol: u16,
+    pub id: u16,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Path {
+    /// The address is this host's.
+    Local,
+    /// One for each next hop, and none if the address is unreachable.
+    Routed(Vec<Route>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Route {
+    pub interface: u32,
+    pub gateway: Option<IpAddr>,
+    pub source: Option<IpAddr>,
+    pub mtu: Option<u32>,
+    /// Among the next hops of a multipath route.
+    pub weight: u16,
+}
+
+impl Route {
+    pub fn by(interface: u32) -> Self {
+        Self { interface, gateway: None, source: None, mtu: None, weight: 1 }
+    }
+
+    pub fn neighbour(&self, backend: IpAddr) -> (u32, IpAddr) {
+        (self.interface, self.gateway.unwrap_or(backend))
+    }
+}
+
+impl Path {
+    pub fn routes(&self) -> &[Route] {
+        match self {
+            Self::Local => &[],
+            Self::Routed(routes) => routes,
+        }
+    }
+}
+
+impl Network {
+    pub fn link_named(&self, name: &str) -> Option<(u32, &Link)> {
+        self.links.iter().find(|(_, link)| link.name == name).map(|(index, link)| (*index, link))
+    }
+
+    pub fn name(&self, index: u32) -> &str {
+        self.links.get(&index).map_or("an interface that is gone", |link| &link.name)
+    }
+
+    /// The devices that `master` has as ports.
+    pub fn ports(&self, master: u32) -> impl Iterator<Item = u32> {
+        self.links.iter().filter(move |(_, link)| link.master == Some(master)).map(|(i, _)| *i)
+    }
+
+    /// The next hops of the backends and of the routes, with repeats.
+    pub fn next_hops(&self) -> impl Iterator<Item = (u32, IpAddr)> {
+        let of_backends = (self.paths.iter())
+            .flat_map(|(backend, path)| path.routes().iter().map(|r| r.neighbour(*backend)));
+        let routes = self.routes.iter().flat_map(|entry| &entry.routes);
+        of_backends.chain(routes.filter_map(|route| Some((route.interface, route.gateway?))))
+    }
+}
+
+pub(crate) fn number(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(v4) => v4.to_bits().into(),
+        IpAddr::V6(v6) => v6.to_bits(),
+    }
+}
+
+/// The address with that number in the family of `like`.
+pub(crate) fn numbered(number: u128, like: IpAddr) -> IpAddr {
+    match like {
+        IpAddr::V4(_) => Ipv4Addr::from(number as u32).into(),
+        IpAddr::V6(_) => Ipv6Addr::from(number).into(),
+    }
+}
