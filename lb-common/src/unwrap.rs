@@ -1,4 +1,4 @@
-//! The key of the trie that tells a backend which tunnels to unwrap.
+//! What a backend unwraps tunnels by: the keys of its maps, and the rule for ECN.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -35,5 +35,37 @@ impl TunnelKey {
     pub const fn prefix_len(source_bits: u8) -> u32 {
         let source_at = core::mem::offset_of!(Self, outer_source.octets);
         source_at as u32 * 8 + source_bits as u32
+    }
+}
+
+/// The two bits of RFC 3168.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Ecn(u16);
+
+impl Ecn {
+    const NOT_ECT: Self = Self(0b00);
+    const ECT_1: Self = Self(0b01);
+    const ECT_0: Self = Self(0b10);
+    const CE: Self = Self(0b11);
+
+    #[inline(always)]
+    pub const fn from_low_bits(bits: u16) -> Self {
+        Self(bits & 0b11)
+    }
+
+    #[inline(always)]
+    pub const fn bits(self) -> u16 {
+        self.0
+    }
+
+    /// RFC 6040, section 4.2. `None` means a drop, the only sign of congestion that a sender
+    /// without ECN understands.
+    #[inline(always)]
+    pub const fn leaving_tunnel(self, outer: Self) -> Option<Self> {
+        match (self, outer) {
+            (Self::NOT_ECT, Self::CE) => None,
+            (_, Self::CE) | (Self::ECT_0, Self::ECT_1) => Some(outer),
+            _ => Some(self),
+        }
     }
 }

@@ -14,7 +14,7 @@ pub struct Args {
     #[arg(long, num_args = 1.., value_parser = service_address, required_unless_present = "remove")]
     pub address: Vec<IpAddr>,
 
-    /// Unwrap IPIP from these addresses or prefixes. Not needed for l2
+    /// Unwrap ipip, gue and gre from these addresses or prefixes. Not needed for l2
     #[arg(long, value_name = "PREFIX", num_args = 1.., value_parser = source_prefix)]
     pub from: Vec<IpNet>,
 

@@ -7,8 +7,9 @@ use rtnetlink::Handle;
 
 use super::{
     addresses::{self, HostAddresses},
-    filter::{self, Ingress, Occupant, Unwrapper},
+    filter::{self, Filters, Occupant, Qdisc},
     interface::Interface,
+    programs::{Hook, Programs},
     record::{DeviceChanges, Held, RecordFile},
     sysctl::{self, Change, Requirement},
 };
@@ -33,7 +34,7 @@ pub async fn converge(
         ensure_not_own(wanted, &host, name, index)?;
         meet(&requirements, record, name)?;
         add_addresses(netlink, record, wanted, &host).await?;
-        set_filter(&Ingress { netlink, name, index }, record, wanted).await?;
+        set_filters(&Filters { netlink, name, index }, record, wanted).await?;
     }
     for address in record.unheld_addresses() {
         host.remove(netlink, address).await?;
@@ -112,44 +113,46 @@ async fn add_addresses(
     Ok(())
 }
 
-async fn set_filter(ingress: &Ingress<'_>, record: &mut RecordFile, wanted: &Held) -> Result<()> {
-    let name = ingress.name;
-    let occupant = match ingress.occupant().await? {
-        // Another instance's, whose tunnels we do not know.
-        Occupant::Unwrapper if !record.interface(name).device.added_filter => Occupant::Stranger,
-        occupant => occupant,
+async fn set_filters(filters: &Filters<'_>, record: &mut RecordFile, wanted: &Held) -> Result<()> {
+    let name = filters.name;
+    let Some(mut programs) = Programs::load(wanted)? else {
+        return remove_filters(filters, &mut record.interface(name).device).await;
     };
-    let Some(unwrapper) = Unwrapper::load(wanted)? else {
-        return remove_filter(ingress, occupant, &mut record.interface(name).device).await;
-    };
-    ensure!(
-        occupant != Occupant::Stranger,
-        "{name} already has an ingress filter at priority {priority} that this instance did not \
-         add. See `tc filter show dev {name} ingress`, and move or delete it",
-        priority = filter::PRIORITY
-    );
-    let needs_qdisc = !ingress.has_qdisc().await?;
+    let qdisc = filters.qdisc().await?;
     let device = &mut record.interface(name).device;
-    device.added_qdisc |= needs_qdisc;
-    device.added_filter = true;
-    record.save()?;
-    if needs_qdisc {
-        ingress.add_qdisc()?;
+    let mut places = Vec::new();
+    for &hook in qdisc.unwrap_or(Qdisc::Clsact).hooks() {
+        let occupant = filters.occupant(hook).await?;
+        // Turnout's may be another instance's, whose tunnels we do not know.
+        ensure!(
+            occupant == Occupant::Nobody || (occupant == Occupant::Turnout && device.added_filters),
+            "{name} already has an {hook} filter at priority {priority} that this instance did \
+             not add. See `tc filter show dev {name} {hook}`, and move or delete it",
+            hook = hook.name(),
+            priority = filter::PRIORITY
+        );
+        places.push((hook, occupant));
     }
-    ingress.attach(unwrapper, occupant)
+    device.added_qdisc |= qdisc.is_none();
+    device.added_filters = true;
+    record.save()?;
+    if qdisc.is_none() {
+        filters.add_qdisc()?;
+    }
+    places
+        .into_iter()
+        .try_for_each(|(hook, occupant)| filters.attach(&mut programs, hook, occupant))
 }
 
-async fn remove_filter(
-    ingress: &Ingress<'_>,
-    occupant: Occupant,
-    device: &mut DeviceChanges,
-) -> Result<()> {
-    if occupant == Occupant::Unwrapper {
-        ingress.detach()?;
+async fn remove_filters(filters: &Filters<'_>, device: &mut DeviceChanges) -> Result<()> {
+    for hook in Hook::BOTH {
+        if device.added_filters && filters.occupant(hook).await? == Occupant::Turnout {
+            filters.detach(hook)?;
+        }
     }
     if device.added_qdisc {
-        ingress.remove_qdisc_if_unused().await?;
+        filters.remove_qdisc_if_unused().await?;
     }
-    (device.added_filter, device.added_qdisc) = (false, false);
+    (device.added_filters, device.added_qdisc) = (false, false);
     Ok(())
 }

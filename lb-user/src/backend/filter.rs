@@ -1,119 +1,74 @@
-//! The tc filter that unwraps tunnels. It is attached through netlink, so the kernel keeps it
-//! without pins, and a fixed priority and handle find it again.
+//! An interface's tc filters. They are attached through netlink, so the kernel keeps them without
+//! pins, and a fixed priority and handle find them again.
 
-use std::{mem, net::IpAddr};
+use std::mem;
 
 use anyhow::{Context, Result};
-use aya::{
-    Ebpf, EbpfLoader,
-    maps::lpm_trie::{Key, LpmTrie},
-    programs::{
-        Link, SchedClassifier, TcAttachType,
-        tc::{self, NlOptions, SchedClassifierLink, TcAttachOptions},
-    },
+use aya::programs::{
+    Link, TcAttachType,
+    tc::{self, NlOptions, SchedClassifierLink, TcAttachOptions},
 };
 use futures_util::TryStreamExt;
-use lb_common::unwrap::{TunnelAddress, TunnelKey};
 use rtnetlink::{
     Handle,
     packet_route::tc::{TcAttribute, TcFilterBpfOption, TcHandle, TcMessage, TcOption},
 };
 
-use super::record::Held;
+use super::programs::{Hook, Programs};
 
 pub const PRIORITY: u16 = 20;
 const HANDLE: tc::TcHandle = tc::TcHandle::new(0, 1);
-const PROGRAM: &str = "turnout_unwrap";
-const MAP: &str = "TUNNELS";
-
-/// The program with its tunnels, verified but not attached.
-pub struct Unwrapper(Ebpf);
-
-impl Unwrapper {
-    /// `None` if `held` allows no tunnels.
-    pub fn load(held: &Held) -> Result<Option<Self>> {
-        let keys = keys(held);
-        if keys.is_empty() {
-            return Ok(None);
-        }
-        let unwrapper = Self::with_keys(&keys).context(
-            "cannot load the unwrapping program, which needs Linux 6.1 or later and, in a \
-             container, CAP_BPF and CAP_NET_ADMIN",
-        )?;
-        Ok(Some(unwrapper))
-    }
-
-    fn with_keys(keys: &[Key<KeyBytes>]) -> Result<Self> {
-        let object = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/unwrap"));
-        let mut ebpf =
-            EbpfLoader::new().map_max_entries(MAP, keys.len().try_into()?).load(object)?;
-        let mut tunnels = LpmTrie::try_from(ebpf.map_mut(MAP).context("the map is missing")?)?;
-        for key in keys {
-            tunnels.insert(key, 0_u8, 0)?;
-        }
-        let mut unwrapper = Self(ebpf);
-        unwrapper.program()?.load()?;
-        Ok(unwrapper)
-    }
-
-    fn program(&mut self) -> Result<&mut SchedClassifier> {
-        Ok(self.0.program_mut(PROGRAM).context("the program is missing")?.try_into()?)
-    }
-}
-
-type KeyBytes = [u8; size_of::<TunnelKey>()];
-
-fn keys(held: &Held) -> Vec<Key<KeyBytes>> {
-    let tunnel_address = |address| match address {
-        IpAddr::V4(address) => TunnelAddress::v4(address.octets()),
-        IpAddr::V6(address) => TunnelAddress::v6(address.octets()),
-    };
-    let tunnels = held.iter().flat_map(|(&to, sources)| sources.iter().map(move |from| (to, from)));
-    tunnels
-        .map(|(to, from)| {
-            let key = TunnelKey {
-                inner_destination: tunnel_address(to),
-                outer_source: tunnel_address(from.network()),
-            };
-            Key::new(TunnelKey::prefix_len(from.prefix_len()), bytemuck::cast(key))
-        })
-        .collect()
-}
 
 /// What is at [`PRIORITY`].
 #[derive(Clone, Copy, PartialEq)]
 pub enum Occupant {
     Nobody,
-    Unwrapper,
+    Turnout,
     Stranger,
 }
 
-/// An interface's tc ingress hook.
-pub struct Ingress<'a> {
+/// What holds the filters.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Qdisc {
+    Clsact,
+    /// The older kind, which would take an egress filter for one more on ingress.
+    Ingress,
+}
+
+impl Qdisc {
+    pub fn hooks(self) -> &'static [Hook] {
+        match self {
+            Self::Clsact => &Hook::BOTH,
+            Self::Ingress => &[Hook::Ingress],
+        }
+    }
+}
+
+pub struct Filters<'a> {
     pub netlink: &'a Handle,
     pub name: &'a str,
     pub index: u32,
 }
 
-impl Ingress<'_> {
-    pub async fn occupant(&self) -> Result<Occupant> {
-        let mut filters = self.filters(TcAttachType::Ingress).await?;
+impl Filters<'_> {
+    pub async fn occupant(&self, hook: Hook) -> Result<Occupant> {
+        let mut filters = self.list(hook).await?;
         filters.retain(|filter| filter.header.info >> 16 == u32::from(PRIORITY));
         Ok(match filters.as_slice() {
             [] => Occupant::Nobody,
-            filters if filters.iter().any(is_unwrapper) => Occupant::Unwrapper,
+            filters if filters.iter().any(|filter| is_turnouts(filter, hook)) => Occupant::Turnout,
             _ => Occupant::Stranger,
         })
     }
 
-    pub fn attach(&self, mut unwrapper: Unwrapper, occupant: Occupant) -> Result<()> {
-        let program = unwrapper.program()?;
-        let link = if occupant == Occupant::Unwrapper {
-            program.attach_to_link(self.link()?)
+    pub fn attach(&self, programs: &mut Programs, hook: Hook, occupant: Occupant) -> Result<()> {
+        let program = programs.at(hook)?;
+        let link = if occupant == Occupant::Turnout {
+            program.attach_to_link(self.link(hook)?)
         } else {
             let place = NlOptions { priority: PRIORITY, handle: HANDLE, classid: None };
             let options = TcAttachOptions::Netlink(place);
-            program.attach_with_options(self.name, TcAttachType::Ingress, options)
+            program.attach_with_options(self.name, attach_type(hook), options)
         };
         let link = link.with_context(|| {
             format!("cannot attach a tc filter to {} (is the cls_bpf module there?)", self.name)
@@ -123,21 +78,24 @@ impl Ingress<'_> {
         Ok(())
     }
 
-    pub fn detach(&self) -> Result<()> {
-        self.link()?.detach().with_context(|| format!("cannot remove {}'s tc filter", self.name))
+    pub fn detach(&self, hook: Hook) -> Result<()> {
+        let detached = self.link(hook)?.detach();
+        detached.with_context(|| format!("cannot remove {}'s tc filter", self.name))
     }
 
-    fn link(&self) -> Result<SchedClassifierLink> {
-        Ok(SchedClassifierLink::attached(self.name, TcAttachType::Ingress, PRIORITY, HANDLE, None)?)
+    fn link(&self, hook: Hook) -> Result<SchedClassifierLink> {
+        Ok(SchedClassifierLink::attached(self.name, attach_type(hook), PRIORITY, HANDLE, None)?)
     }
 
-    /// `clsact` or the older `ingress`: either takes the filter.
-    pub async fn has_qdisc(&self) -> Result<bool> {
+    pub async fn qdisc(&self) -> Result<Option<Qdisc>> {
         let qdiscs: Vec<_> = (self.netlink.qdisc().get().execute().try_collect().await)
             .context("cannot list the qdiscs")?;
-        Ok(qdiscs.iter().any(|TcMessage { header, .. }| {
+        let qdisc = qdiscs.iter().find(|TcMessage { header, .. }| {
             header.index == self.index.cast_signed() && header.parent == TcHandle::INGRESS
-        }))
+        });
+        let clsact = TcAttribute::Kind("clsact".into());
+        Ok(qdisc
+            .map(|it| if it.attributes.contains(&clsact) { Qdisc::Clsact } else { Qdisc::Ingress }))
     }
 
     pub fn add_qdisc(&self) -> Result<()> {
@@ -148,9 +106,9 @@ impl Ingress<'_> {
 
     /// Others' filters would go with the qdisc, so it stays for as long as there are any.
     pub async fn remove_qdisc_if_unused(&self) -> Result<()> {
-        let is_unused = self.filters(TcAttachType::Ingress).await?.is_empty()
-            && self.filters(TcAttachType::Egress).await?.is_empty();
-        if is_unused && self.has_qdisc().await? {
+        let is_unused =
+            self.list(Hook::Ingress).await?.is_empty() && self.list(Hook::Egress).await?.is_empty();
+        if is_unused && self.qdisc().await?.is_some() {
             let mut request = self.netlink.qdisc().del(self.index.cast_signed());
             request.message_mut().header.parent = TcHandle::INGRESS;
             let removed = request.execute().await;
@@ -159,17 +117,26 @@ impl Ingress<'_> {
         Ok(())
     }
 
-    async fn filters(&self, direction: TcAttachType) -> Result<Vec<TcMessage>> {
+    async fn list(&self, hook: Hook) -> Result<Vec<TcMessage>> {
         let request = self.netlink.traffic_filter(self.index.cast_signed()).get();
-        let request =
-            if direction == TcAttachType::Ingress { request.ingress() } else { request.egress() };
+        let request = match hook {
+            Hook::Ingress => request.ingress(),
+            Hook::Egress => request.egress(),
+        };
         let filters = request.execute().try_collect().await;
         filters.with_context(|| format!("cannot list {}'s tc filters", self.name))
     }
 }
 
-fn is_unwrapper(filter: &TcMessage) -> bool {
-    let name = TcOption::Bpf(TcFilterBpfOption::ProgName(PROGRAM.into()));
+fn attach_type(hook: Hook) -> TcAttachType {
+    match hook {
+        Hook::Ingress => TcAttachType::Ingress,
+        Hook::Egress => TcAttachType::Egress,
+    }
+}
+
+fn is_turnouts(filter: &TcMessage, hook: Hook) -> bool {
+    let name = TcOption::Bpf(TcFilterBpfOption::ProgName(hook.program().into()));
     let has_name =
         |attribute: &_| matches!(attribute, TcAttribute::Options(all) if all.contains(&name));
     u32::from(filter.header.handle) == u32::from(HANDLE) && filter.attributes.iter().any(has_name)

@@ -5,27 +5,27 @@ mod args;
 mod converge;
 mod filter;
 mod interface;
+mod programs;
 mod record;
 mod sysctl;
+mod warnings;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use nix::unistd::Uid;
+use anyhow::{Context, Result};
 use rtnetlink::Handle;
 
 pub use self::args::Args;
 use self::{
     converge::converge,
+    filter::Filters,
     interface::Interface,
     record::{Held, RecordFile},
 };
+use crate::host::requirements;
 
 pub async fn run(args: Args, run_dir: &Path) -> Result<()> {
-    ensure!(
-        Uid::effective().is_root(),
-        "setting up a backend changes addresses and filters, which needs root: run it with sudo"
-    );
+    requirements::root()?;
     let (connection, netlink, _) = rtnetlink::new_connection().context("cannot open netlink")?;
     tokio::spawn(connection);
     if args.remove {
@@ -51,6 +51,9 @@ async fn add(args: &Args, netlink: &Handle, run_dir: &Path) -> Result<()> {
         };
     }
     report(&interface.name, &wanted);
+    if let Some(index) = interface.index {
+        warnings::warn(&Filters { netlink, name: &interface.name, index }, &wanted).await?;
+    }
     Ok(())
 }
 

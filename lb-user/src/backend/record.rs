@@ -44,7 +44,7 @@ pub struct DeviceChanges {
     pub index: Option<u32>,
     pub sysctls: BTreeMap<String, Change>,
     pub added_qdisc: bool,
-    pub added_filter: bool,
+    pub added_filters: bool,
 }
 
 impl Record {

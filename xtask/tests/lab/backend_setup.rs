@@ -143,14 +143,17 @@ fn a_filter_that_came_later_keeps_its_qdisc() -> Result<()> {
 
 #[test]
 fn anothers_filter_is_not_replaced() -> Result<()> {
-    let (server, _gateway) = server()?;
-    server.run("tc qdisc add dev lan0 clsact")?;
-    server.run(&format!("tc filter add dev lan0 ingress priority 20 handle 1 {MATCH_NOTHING}"))?;
-    let before = footprint(&server)?;
+    for hook in ["ingress", "egress"] {
+        let (server, _gateway) = server()?;
+        server.run("tc qdisc add dev lan0 clsact")?;
+        server
+            .run(&format!("tc filter add dev lan0 {hook} priority 20 handle 1 {MATCH_NOTHING}"))?;
+        let before = footprint(&server)?;
 
-    let output = try_backend(&server, "--address 192.0.2.10 --from 10.0.0.1")?;
-    assert_refused(&output, &["priority 20", "tc filter show"]);
-    assert_eq!(footprint(&server)?, before);
+        let output = try_backend(&server, "--address 192.0.2.10 --from 10.0.0.1")?;
+        assert_refused(&output, &["priority 20", "tc filter show", hook]);
+        assert_eq!(footprint(&server)?, before);
+    }
     Ok(())
 }
 

@@ -111,6 +111,8 @@ impl Path {
     /// A full-sized packet does not fit in a tunnel, so the client must be told to send less.
     fn carries_large_transfers(&self) -> Result<()> {
         let farm = Farm::new(1)?;
+        // Or the backend would tell it first.
+        farm.backends[0].run("tc filter delete dev lan0 egress")?;
         let web = SERVICE.port(self.service, 80);
         let _turnout = self.start(&farm, &web.to_string(), "")?;
         let mut file = vec![0; 4 << 20];

@@ -3,7 +3,9 @@
 mod farm;
 mod foreign_xdp;
 mod support;
+mod wrapping;
 
+mod backend_mss;
 mod backend_setup;
 mod backend_tunnels;
 mod connections;

@@ -1,44 +1,55 @@
-//! Decides which packets to unwrap.
+//! Decides which packets to change. `TC_ACT_UNSPEC` leaves the verdict to other filters.
 
 use aya_ebpf::{
     bindings::{TC_ACT_SHOT, TC_ACT_UNSPEC},
     macros::{classifier, map},
-    maps::{LpmTrie, lpm_trie::Key},
+    maps::{HashMap, LpmTrie, lpm_trie::Key},
     programs::TcContext,
 };
-use lb_common::unwrap::TunnelKey;
+use lb_common::unwrap::{TunnelAddress, TunnelKey};
 
-use crate::tunnel::Tunnel;
-
-const PACKET_HOST: u32 = 0;
-const VLAN_ID_MASK: u32 = 0xfff;
+use crate::{mss::Offer, skb, tunnel::Wrapped};
 
 /// Sized and filled by the loader. Only the keys matter.
 #[map]
 static TUNNELS: LpmTrie<TunnelKey, u8> = LpmTrie::with_max_entries(1, 0);
 
-/// `TC_ACT_UNSPEC` leaves the verdict to the interface's other filters.
+/// The most that a tunnel adds to a packet for each service address. Also the loader's.
+#[map]
+static OVERHEADS: HashMap<TunnelAddress, u16> = HashMap::with_max_entries(1, 0);
+
 #[classifier]
 pub fn turnout_unwrap(ctx: TcContext) -> i32 {
-    let Some(tunnel) = allowed_tunnel(&ctx) else { return TC_ACT_UNSPEC };
-    match tunnel.unwrap(&ctx) {
-        Some(()) => TC_ACT_UNSPEC,
-        // Half rewritten, the packet is of no use to anyone.
-        None => TC_ACT_SHOT,
+    match allowed_tunnel(&ctx) {
+        Some(wrapped) if wrapped.unwrap(&ctx).is_none() => TC_ACT_SHOT,
+        _ => TC_ACT_UNSPEC,
     }
 }
 
-#[inline(always)]
-fn allowed_tunnel(ctx: &TcContext) -> Option<Tunnel> {
-    let tunnel = Tunnel::parse(ctx).filter(|_| is_for_this_interface(ctx))?;
-    TUNNELS.get(Key::new(TunnelKey::BITS, tunnel.key)).map(|_| tunnel)
+#[classifier]
+pub fn turnout_mss(ctx: TcContext) -> i32 {
+    leave_room_for_tunnel(&ctx);
+    TC_ACT_UNSPEC
 }
 
-/// tc also sees frames for other hosts, and those on their way to a VLAN device.
-#[allow(unsafe_code, reason = "aya has no accessors for these fields")]
 #[inline(always)]
-fn is_for_this_interface(ctx: &TcContext) -> bool {
-    // SAFETY: the context is valid for as long as the program runs.
-    let skb = unsafe { &*ctx.skb.skb };
-    skb.pkt_type == PACKET_HOST && (skb.vlan_present == 0 || skb.vlan_tci & VLAN_ID_MASK == 0)
+fn allowed_tunnel(ctx: &TcContext) -> Option<Wrapped> {
+    if !skb::is_for_this_host(ctx) || skb::belongs_to_a_vlan(ctx) {
+        return None;
+    }
+    let wrapped = Wrapped::parse(ctx)?;
+    TUNNELS.get(Key::new(TunnelKey::BITS, wrapped.key())).map(|_| wrapped)
+}
+
+#[inline(always)]
+fn leave_room_for_tunnel(ctx: &TcContext) -> Option<()> {
+    let offer = Offer::parse(ctx).filter(|_| !skb::belongs_to_a_vlan(ctx))?;
+    offer.limit(ctx, skb::mtu(ctx)?.checked_sub(overhead(offer.source())?.into())?)
+}
+
+#[allow(unsafe_code, reason = "aya cannot know that nobody changes the map")]
+#[inline(always)]
+fn overhead(service: &TunnelAddress) -> Option<u16> {
+    // SAFETY: the map is filled before the program is attached, and never written again.
+    unsafe { OVERHEADS.get(service) }.copied()
 }

@@ -1,5 +1,4 @@
-//! Reads and removes an IPIP header. All access is through helpers, which also reach the parts
-//! of a packet that lie outside its first buffer.
+//! Reads and removes a tunnel's headers.
 
 use aya_ebpf::{
     bindings::{
@@ -8,110 +7,117 @@ use aya_ebpf::{
     programs::TcContext,
 };
 use lb_common::{
-    flow::Family,
-    unwrap::{TunnelAddress, TunnelKey},
+    flow::{Family, UDP},
+    tunnel::{GRE, GUE_PORT, Tunnel},
+    unwrap::TunnelKey,
+};
+
+use crate::{
+    ip::{Header, NETWORK_AT, family_of, family_where},
+    skb,
 };
 
 const ETHER_TYPE_AT: usize = 12;
-const OUTER_AT: usize = 14;
-
-const PROTOCOL_IPV4: u8 = Family::V4.tunnelled();
-const PROTOCOL_IPV6: u8 = Family::V6.tunnelled();
-const VERSION_4_WITHOUT_OPTIONS: u8 = 0x45;
-const MORE_FRAGMENTS_AND_OFFSET: u16 = 0x3fff;
 
 #[repr(C)]
-struct Ipv4Header {
-    version_and_length: u8,
-    _service_length_and_id: [u8; 5],
-    fragment: [u8; 2],
-    _time_to_live: u8,
-    protocol: u8,
-    _checksum: [u8; 2],
-    source: [u8; 4],
-    destination: [u8; 4],
+struct GueStart {
+    _source_port: [u8; 2],
+    destination_port: [u8; 2],
+    _length_and_checksum: [u8; 4],
+    /// The inner header's first byte.
+    version: u8,
 }
 
 #[repr(C)]
-struct Ipv6Header {
-    version_and_class: u8,
-    _label_and_length: [u8; 5],
-    next_header: u8,
-    _hop_limit: u8,
-    source: [u8; 16],
-    destination: [u8; 16],
+struct GreHeader {
+    flags_and_version: u16,
+    ether_type: u16,
 }
 
-pub struct Tunnel {
-    outer: Family,
-    inner: Family,
-    pub key: TunnelKey,
+pub struct Wrapped {
+    tunnel: Tunnel,
+    outer: Header,
+    inner: Header,
 }
 
-impl Tunnel {
-    /// `None` for all but a whole IPIP packet with a plain outer header, as a balancer sends it.
+impl Wrapped {
+    /// `None` for all but a whole packet with plain outer headers, as a balancer sends it.
     #[inline(always)]
     pub fn parse(ctx: &TcContext) -> Option<Self> {
-        let (outer, outer_source, protocol) = outer_header(ctx)?;
-        let (inner, inner_destination) =
-            inner_header(ctx, OUTER_AT + usize::from(outer.header_length()), protocol)?;
-        Some(Self { outer, inner, key: TunnelKey { inner_destination, outer_source } })
+        let outer = Header::outermost(ctx)?;
+        if outer.is_fragment || outer.length != outer.family.header_length().into() {
+            return None;
+        }
+        let (tunnel, family) = tunnel_after(ctx, &outer)?;
+        let overhead = tunnel.overhead(outer.family);
+        let inner = Header::at(ctx, NETWORK_AT + usize::from(overhead), family)?;
+        // Ethernet padding must not pass for the end of a cut packet. GRO has checked the lengths
+        // of what it merged, and writes 0 for those over 64 KiB.
+        let is_whole = u32::from(overhead) + inner.packet_length <= outer.packet_length
+            || skb::segment_size(ctx) != 0;
+        is_whole.then_some(Self { tunnel, outer, inner })
     }
 
     #[inline(always)]
+    pub fn key(&self) -> TunnelKey {
+        TunnelKey { inner_destination: self.inner.destination, outer_source: self.outer.source }
+    }
+
+    /// `None` if the packet must be dropped.
+    #[inline(always)]
     pub fn unwrap(&self, ctx: &TcContext) -> Option<()> {
+        if self.is_several_datagrams(ctx) {
+            return None;
+        }
+        let ecn = self.inner.ecn().leaving_tunnel(self.outer.ecn())?;
+        self.remove_headers(ctx)?;
+        self.inner.set_ecn(ctx, ecn)
+    }
+
+    /// `rx-gro-list` and `rx-udp-gro-forwarding` string whole packets together behind one UDP
+    /// header, and no helper can part them.
+    #[inline(always)]
+    fn is_several_datagrams(&self, ctx: &TcContext) -> bool {
+        let size = skb::segment_size(ctx);
+        size != 0 && size == self.inner.packet_length
+    }
+
+    #[inline(always)]
+    fn remove_headers(&self, ctx: &TcContext) -> Option<()> {
+        let family = self.inner.family;
         // Linux 6.1 lacks BPF_F_ADJ_ROOM_DECAP_L3_*, so only this helper can change the packet's
         // protocol. It also resizes the outer header to the inner family's length.
-        if self.inner != self.outer {
-            ctx.change_proto(self.inner.ether_type(), 0).ok()?;
-            ctx.store(ETHER_TYPE_AT, &self.inner.ether_type(), 0).ok()?;
+        if family != self.outer.family {
+            ctx.change_proto(family.ether_type(), 0).ok()?;
+            ctx.store(ETHER_TYPE_AT, &family.ether_type(), 0).ok()?;
         }
-        // Segments that GRO merged keep their size. IPIP has no checksum of its own, so what
-        // the card has verified is the inner one, which still holds.
+        // Segments that GRO merged keep their size, and checksums stay verified. The helpers take
+        // the removed bytes out of a card's sum of the whole packet.
         let flags = BPF_F_ADJ_ROOM_FIXED_GSO | BPF_F_ADJ_ROOM_NO_CSUM_RESET;
-        ctx.adjust_room(-i32::from(self.inner.header_length()), BPF_ADJ_ROOM_MAC, flags.into()).ok()
+        let length = i32::from(self.tunnel.overhead(family));
+        ctx.adjust_room(-length, BPF_ADJ_ROOM_MAC, flags.into()).ok()?;
+        // Of the three, only UDP counts as a verified checksum, and does so even if it has none.
+        if self.tunnel == Tunnel::Gue {
+            skb::forget_outer_checksum(ctx);
+        }
+        Some(())
     }
 }
 
-/// The family, the source, and the protocol inside.
+/// The tunnel, and the family that it says it carries.
 #[inline(always)]
-fn outer_header(ctx: &TcContext) -> Option<(Family, TunnelAddress, u8)> {
-    let ether_type = ctx.skb.protocol() as u16;
-    if ether_type == Family::V4.ether_type() {
-        let header: Ipv4Header = ctx.load(OUTER_AT).ok()?;
-        let is_whole = u16::from_be_bytes(header.fragment) & MORE_FRAGMENTS_AND_OFFSET == 0;
-        (header.version_and_length == VERSION_4_WITHOUT_OPTIONS && is_whole).then_some((
-            Family::V4,
-            TunnelAddress::v4(header.source),
-            header.protocol,
-        ))
-    } else if ether_type == Family::V6.ether_type() {
-        // A fragment has another next header, so it needs no test of its own.
-        let header: Ipv6Header = ctx.load(OUTER_AT).ok()?;
-        (header.version_and_class >> 4 == 6).then_some((
-            Family::V6,
-            TunnelAddress::v6(header.source),
-            header.next_header,
-        ))
-    } else {
-        None
-    }
-}
-
-/// The family and the destination.
-#[inline(always)]
-fn inner_header(ctx: &TcContext, at: usize, protocol: u8) -> Option<(Family, TunnelAddress)> {
-    match protocol {
-        PROTOCOL_IPV4 => {
-            let header: Ipv4Header = ctx.load(at).ok()?;
-            (header.version_and_length >> 4 == 4)
-                .then_some((Family::V4, TunnelAddress::v4(header.destination)))
+fn tunnel_after(ctx: &TcContext, outer: &Header) -> Option<(Tunnel, Family)> {
+    let at = NETWORK_AT + outer.length as usize;
+    match outer.protocol {
+        UDP => {
+            let gue: GueStart = ctx.load(at).ok()?;
+            let family = family_where(|family| family as u8 == gue.version >> 4)?;
+            (u16::from_be_bytes(gue.destination_port) == GUE_PORT).then_some((Tunnel::Gue, family))
         }
-        PROTOCOL_IPV6 => {
-            let header: Ipv6Header = ctx.load(at).ok()?;
-            (header.version_and_class >> 4 == 6)
-                .then_some((Family::V6, TunnelAddress::v6(header.destination)))
+        GRE => {
+            let gre: GreHeader = ctx.load(at).ok()?;
+            (gre.flags_and_version == 0).then_some((Tunnel::Gre, family_of(gre.ether_type)?))
         }
-        _ => None,
+        protocol => Some((Tunnel::Ipip, family_where(|family| family.tunnelled() == protocol)?)),
     }
 }

@@ -1,0 +1,20 @@
+//! Settings that hamper tunnels, but that someone chose and may need.
+
+use anyhow::Result;
+
+use super::{
+    filter::{Filters, Qdisc},
+    record::Held,
+};
+
+pub async fn warn(filters: &Filters<'_>, held: &Held) -> Result<()> {
+    let name = filters.name;
+    let mut sources = held.values().flatten();
+    if sources.next().is_some() && filters.qdisc().await? == Some(Qdisc::Ingress) {
+        eprintln!(
+            "warning: {name}'s `ingress` qdisc takes no egress filter, so the MSS is not lowered \
+             and uploads depend on ICMP. Move its filters to a `clsact` qdisc, and run this again"
+        );
+    }
+    Ok(())
+}
