@@ -70,11 +70,11 @@ impl Sum {
     }
 }
 
-/// The checksum of a few 16-bit words, such as a [`Sum::partial`] and what it left out.
-/// Cheaper than [`Sum`], as the total cannot reach 32 bits.
+/// The checksum of a few 16-bit words, such as a [`Sum::partial`] and what it left out, and of a
+/// sum of a few more. Cheaper than [`Sum`], as the total cannot reach 32 bits.
 #[inline(always)]
-pub fn finish<const N: usize>(words: [u16; N]) -> u16 {
-    !fold(words.into_iter().map(u32::from).sum())
+pub fn finish<const N: usize>(words: [u16; N], more: u32) -> u16 {
+    !fold(words.into_iter().map(u32::from).sum::<u32>() + more)
 }
 
 /// Adding the swapped halves leaves their sum in the high half, with its carry brought around.
@@ -98,9 +98,9 @@ mod tests {
     fn every_carry_comes_around() {
         let modulo = |total: u64| !(((total - 1) % 0xffff + 1) as u16);
         for a in 1..=u16::MAX {
-            for (b, c) in [(0, 0), (1, 0xffff), (0xffff, 0xffff), (0x8000, 0x7fff)] {
+            for (b, c) in [(0, 0_u16), (1, 0xffff), (0xffff, 0xffff), (0x8000, 0x7fff)] {
                 let total = u64::from(a) + u64::from(b) + u64::from(c);
-                assert_eq!(finish([a, b, c]), modulo(total));
+                assert_eq!(finish([a, b], c.into()), modulo(total));
                 let wide = Sum::default().with(u32::MAX).with(a).with(u32::from(b) << 16).with(c);
                 assert_eq!(wide.checksum(), modulo(total));
             }

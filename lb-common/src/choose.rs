@@ -38,22 +38,22 @@ pub fn slot_hash(directory: &Directory, packet: &impl Packet) -> u64 {
 
 /// The backend for a packet. `None` only if the image is damaged.
 #[inline(always)]
-pub fn choose<'a, I: Image>(
-    image: &'a I,
+pub fn choose(
+    image: &impl Image,
     lane: &Lane,
     hash: u64,
     packet: &impl Packet,
     tracker: &impl Tracker,
-) -> Option<&'a Backend> {
+) -> Option<Number> {
     let index = scale(hash, lane.size);
     let slot = lane.slot(image, index)?;
     if slot.is_settled() {
-        return lane.backend(image, Number(slot.0 as u16));
+        return Some(Number(slot.0 as u16));
     }
     cold_path();
     // Copies, made only here, so that the originals can stay in registers.
-    let (image_copy, packet) = (*image, *packet);
-    lane.backend(image, look_up(&image_copy, lane, (slot, index), &packet, tracker))
+    let (image, packet) = (*image, *packet);
+    Some(look_up(&image, lane, (slot, index), &packet, tracker))
 }
 
 /// Not inlined: it would take registers from the settled slots' path.
@@ -84,7 +84,7 @@ fn look_up<I: Image>(
     Tracking { lane, slot, segment, place, key }.decide(image, tracker).unwrap_or(Number::NONE)
 }
 
-/// The backend that a flow is on, for an ICMP error. Nothing is recorded or renewed.
+/// The backend that a flow is on, for an ICMP error or a later fragment. Nothing is recorded or renewed.
 #[inline(always)]
 pub fn look<'a, I: Image>(
     image: &'a I,

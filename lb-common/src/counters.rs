@@ -5,7 +5,8 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::shared::Shared;
 
-/// Packets, then bytes.
+/// A column that counts forwarding has packets, then bytes. Any other leaves the first word zero
+/// and counts its events in the second, so all first words add up to the packets forwarded.
 pub type Counter = [Shared; 2];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -13,11 +14,17 @@ pub type Counter = [Shared; 2];
 pub struct CounterId(pub u32);
 
 impl CounterId {
-    /// Columns set aside for each [`DropReason`] that has no service. They come first.
-    pub const HOST_COLUMNS: u32 = 16;
+    /// Columns that belong to no service, which come first: its drops, and last the four below.
+    pub const HOST_COLUMNS: u32 = 24;
     /// Columns set aside for each service: its drops, and last its replies and failed records.
     pub const SERVICE_COLUMNS: u32 = 24;
     pub const HOST: Self = Self(0);
+    pub const ANSWERED: Self = Self(Self::HOST_COLUMNS - 1);
+    pub const PASSED: Self = Self(Self::HOST_COLUMNS - 2);
+    /// All drops once more, since a service's own columns go when it does.
+    pub const DROPPED: Self = Self(Self::HOST_COLUMNS - 3);
+    /// What was forwarded under columns that have a new owner since.
+    pub const FORMER: Self = Self(Self::HOST_COLUMNS - 4);
 
     /// The column for `reason`, among a service's or the host's.
     #[inline(always)]
@@ -44,8 +51,9 @@ impl CounterId {
 pub enum DropReason {
     /// Shorter than its headers, or than its IP header says.
     Truncated = 0,
-    /// A wrong IP version or header length.
+    /// A wrong IP version or header length, or extension headers that cannot be followed.
     Malformed = 1,
+    /// A fragment whose first did not come in time, or that cannot be translated.
     Fragment = 2,
     /// No service listens on that protocol and port.
     NoService = 3,
@@ -71,7 +79,8 @@ pub enum DropReason {
 impl DropReason {
     pub const OF_HOST: [Self; 5] =
         [Self::Truncated, Self::Malformed, Self::Fragment, Self::NoService, Self::NoFlow];
-    pub const OF_SERVICE: [Self; 9] = [
+    pub const OF_SERVICE: [Self; 10] = [
+        Self::Fragment,
         Self::NoBackend,
         Self::NoNextHop,
         Self::TooBig,

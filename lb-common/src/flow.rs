@@ -37,7 +37,23 @@ impl Family {
         }
     }
 
+    /// In wire order.
+    #[inline(always)]
+    pub fn of_ether_type(ether_type: u16) -> Option<Self> {
+        [Self::V4, Self::V6].into_iter().find(|family| family.ether_type() == ether_type)
+    }
+
+    /// The protocol number of this family's ICMP.
+    #[inline(always)]
+    pub const fn icmp(self) -> u8 {
+        match self {
+            Self::V4 => 1,
+            Self::V6 => 58,
+        }
+    }
+
     /// The protocol number of this family inside a tunnel.
+    #[inline(always)]
     pub const fn tunnelled(self) -> u8 {
         match self {
             Self::V4 => 4,

@@ -1,6 +1,6 @@
 //! The three tunnels, as both of their ends must know them.
 
-use crate::flow::{Family, UDP};
+use crate::flow::{Family, Ports, UDP};
 
 /// IANA's port for Generic UDP Encapsulation.
 pub const GUE_PORT: u16 = 6080;
@@ -32,6 +32,13 @@ impl Tunnel {
     #[inline(always)]
     pub const fn overhead(self, outer: Family) -> u16 {
         outer.header_length() + self.header_length()
+    }
+
+    /// Whether a packet with this protocol and these ports may be of any of them.
+    #[inline(always)]
+    pub fn may_be(protocol: u8, ports: Ports) -> bool {
+        let is_ipip = protocol == Family::V4.tunnelled() || protocol == Family::V6.tunnelled();
+        is_ipip || protocol == GRE || (protocol == UDP && ports.service() == GUE_PORT)
     }
 
     /// The outer header's protocol.

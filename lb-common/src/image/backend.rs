@@ -2,7 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::counters::CounterId;
+use super::Tag;
+use crate::{counters::CounterId, flow::Family, tunnel::Tunnel};
 
 /// A backend's place in its service. It keeps it for as long as any slot or flow names it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
@@ -47,9 +48,12 @@ impl Route {
     pub const NO_BACKEND: Self = Self(0);
     pub const NO_NEXT_HOP: Self = Self(1);
     pub const L2: Self = Self(2);
-    pub const IN_IPV4: Self = Self(3);
-    pub const IN_IPV6: Self = Self(4);
-    pub const NAT: Self = Self(5);
+    pub const NAT: Self = Self(3);
+
+    #[inline(always)]
+    pub const fn through(tunnel: Tunnel, outer: Family) -> Self {
+        Self(4 + 2 * tunnel as u8 + matches!(outer, Family::V6) as u8)
+    }
 }
 
 /// How a frame leaves.
@@ -71,25 +75,26 @@ pub struct Backend {
     pub addresses: [u64; 4],
     pub exit: Exit,
     pub counter: CounterId,
-    /// The outer IPv4 header's sum without its length and its next protocol.
+    /// The sum of the outer addresses, and for IPv4 of the header's other fixed fields.
     pub header_sum: u16,
     /// The longest IP packet that fits the way out: before a tunnel's header, but after NAT.
     pub mtu: u16,
     /// Those of the source's last 16 bits, in wire order, that vary with the flow.
     pub spread: u16,
+    pub tag: Tag,
     pub route: Route,
     /// Entries of another generation were cut.
     pub generation: u8,
     /// Whether new flows may be sent here.
     pub takes_new: u8,
-    pub reserved: [u8; 3],
+    pub reserved: u8,
 }
 
 const _: () = assert!(size_of::<Backend>() == 64);
 
 impl Backend {
-    /// The bytes that start every outer IPv4 header: no options, and no DSCP or ECN.
-    pub const IPV4_START: [u8; 2] = [0x45, 0];
+    /// The first byte of an IPv4 header without options.
+    pub const IPV4_START: u8 = 0x45;
     /// Don't fragment, which also frees the identification from being unique (RFC 6864).
     pub const IPV4_FLAGS: [u8; 2] = [0x40, 0];
     pub const HOP_LIMIT: u8 = 64;

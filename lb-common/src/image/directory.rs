@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Image, Lane, NatDirectory};
+use super::{Image, Lane, LinkDirectory, NatDirectory, PerfectHash};
 use crate::{
     flow::{Address, Family, Flow},
     hash::AddressHash,
@@ -13,18 +13,13 @@ use crate::{
 pub struct Directory {
     /// Hashes a client and its ports to a slot. Derived from the seed.
     pub slot_hash: AddressHash,
-    pub listen_hash: AddressHash,
-    /// The offset of the [`Listen`] entries.
-    pub listens: u64,
-    /// The offset of one `u16` for each group of keys, which moves the group to free entries.
-    pub displacements: u64,
-    /// Entries and groups, less one. With one group there is no displacement.
-    pub listen_mask: u32,
-    pub group_mask: u32,
+    /// Of [`Listen`] entries.
+    pub listens: PerfectHash,
+    pub links: LinkDirectory,
+    pub nat: NatDirectory,
     /// Where the controller keeps what it needs to adopt this image. No packet reads it.
     pub manifest: u64,
     pub manifest_length: u64,
-    pub nat: NatDirectory,
 }
 
 /// Family, protocol and port, which sort in that order. No key is zero.
@@ -71,13 +66,6 @@ pub struct AddressInfo {
 }
 
 impl Directory {
-    /// A key's group, and its entry before displacement.
-    #[inline(always)]
-    pub fn group_and_entry(&self, address: &Address, family: Family, key: ListenKey) -> (u32, u32) {
-        let hash = self.listen_hash.unmixed(address, family, key.0);
-        ((hash >> 32) as u32 & self.group_mask, (hash >> 48) as u32 & self.listen_mask)
-    }
-
     /// The lane that listens on exactly this port.
     #[inline(always)]
     pub fn lane<'a>(
@@ -87,12 +75,7 @@ impl Directory {
         family: Family,
         key: ListenKey,
     ) -> Option<&'a Lane> {
-        let (group, mut entry) = self.group_and_entry(address, family, key);
-        if self.group_mask != 0 {
-            let at = self.displacements.wrapping_add(u64::from(group) * 2);
-            entry ^= u32::from(*image.at::<u16>(at)?);
-        }
-        let listen = listen_at(image, self.listens, entry)?;
+        let listen: &Listen = self.listens.candidate(image, address, family, key.0)?;
         (listen.key == key && listen.address.is(address, family)).then_some(&listen.lane)
     }
 

@@ -2,8 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Backend, Directory, Image, Number};
-use crate::{counters::CounterId, flow::Flow, hash::scale};
+use super::{BLOCK_ALIGN, Backend, Directory, Image, Number};
+use crate::{counters::CounterId, flow::Flow, hash::scale, quic::ServerIds};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -30,13 +30,41 @@ pub struct Lane {
     /// The length of a TCP or UDP header.
     pub header_length: u8,
     pub protocol: u8,
-    /// Nonzero with NAT, whose slots are always settled and choose only for new flows.
-    pub translates: u8,
+    /// Bits for what keeps its packets off the shortest path.
+    pub traits: u8,
     /// Nonzero if, with NAT, each datagram chooses its backend anew.
     pub lone: u8,
 }
 
+/// What few lanes need. It lies below the backends of those that do.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Extras {
+    pub server_ids: ServerIds,
+}
+
 impl Lane {
+    /// NAT, whose slots are always settled and choose only for new flows.
+    pub const TRANSLATES: u8 = 1;
+    /// QUIC's connection IDs may name a backend.
+    pub const READS_IDS: u8 = 2;
+
+    #[inline(always)]
+    pub fn translates(&self) -> bool {
+        self.traits & Self::TRANSLATES != 0
+    }
+
+    #[inline(always)]
+    pub fn reads_ids(&self) -> bool {
+        self.traits & Self::READS_IDS != 0
+    }
+
+    #[inline(always)]
+    pub fn extras_offset(&self) -> u64 {
+        let backends = u64::from(self.backends) * size_of::<Backend>() as u64;
+        self.table.wrapping_sub(backends + BLOCK_ALIGN) & !(BLOCK_ALIGN - 1)
+    }
+
     #[inline(always)]
     pub fn slot(&self, image: &impl Image, index: u32) -> Option<Slot> {
         let byte = u64::from(index).wrapping_shl(self.slot_shift.into());

@@ -10,13 +10,19 @@
 mod backend;
 mod directory;
 mod lane;
+mod links;
+mod list;
 mod nat;
+mod perfect;
 
 pub use backend::{Backend, Exit, Number, Route};
 use bytemuck::{Pod, Zeroable};
 pub use directory::{AddressInfo, Directory, Listen, ListenKey};
-pub use lane::{Lane, Slot};
-pub use nat::{List, NatDirectory, NatTarget, ReturnRoute, Source};
+pub use lane::{Extras, Lane, Slot};
+pub use links::{Inlet, LinkDirectory, Owned, Tag};
+pub use list::{List, Span};
+pub use nat::{NatDirectory, NatTarget, ReturnRoute, Source};
+pub use perfect::PerfectHash;
 
 use crate::{hash::FlowHash, tracking::Tick};
 

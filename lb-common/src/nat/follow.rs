@@ -41,6 +41,8 @@ pub struct Request<'a, 'p, I, T> {
     pub lane: &'a Lane,
     pub outside: &'p Flow,
     pub tcp: &'p Signals,
+    /// The backend that the packet itself names, or [`Number::NONE`].
+    pub wish: Number,
     pub table: &'a T,
 }
 
@@ -57,19 +59,20 @@ impl<'a, I: Image, T: NatTable> Request<'a, '_, I, T> {
 
     #[inline(always)]
     pub(super) fn current(&self) -> Option<Number> {
+        if self.wish != Number::NONE {
+            return Some(self.wish);
+        }
         Some(self.lane.slot_of(self.image, self.directory, self.outside)?.current())
     }
 
     /// A SYN on an open flow is left to the backend, since anyone can forge one.
     #[inline(always)]
     fn is_new_flow(&self, state: State, backend: &Backend) -> bool {
-        match self.lane.lone {
-            0 => {
-                let is_over = state.is_over() && !state.has_cleared_port();
-                self.tcp.is_syn() && (is_over || (!state.is_open() && backend.takes_new == 0))
-            }
-            _ => self.current() != Some(state.number()),
+        if self.lane.lone != 0 || self.wish != Number::NONE {
+            return self.current() != Some(state.number());
         }
+        let is_over = state.is_over() && !state.has_cleared_port();
+        self.tcp.is_syn() && (is_over || (!state.is_open() && backend.takes_new == 0))
     }
 
     #[inline(always)]

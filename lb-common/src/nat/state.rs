@@ -37,7 +37,7 @@ const RESET: u64 = CLIENT_RESET | BACKEND_RESET;
 const PROGRESS: u64 = SYN_ACKED | ESTABLISHED | BOTH_FINS | RESET;
 
 /// What a TCP header says of its connection, in host order. All zeros for UDP.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 #[repr(align(8))]
 pub struct Signals {
     pub sequence: u32,

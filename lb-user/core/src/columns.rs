@@ -1,8 +1,24 @@
-//! Which columns of the counter map are in use.
+//! The counter map: what it holds, and which of its columns are in use.
 
 use lb_common::counters::CounterId;
 
 use crate::state::ServiceState;
+
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub packets: u64,
+    pub bytes: u64,
+}
+
+/// The counters, summed over all CPUs.
+pub trait Counts {
+    /// Of a backend, or of a service's replies.
+    fn forwarded(&self, id: CounterId) -> Totals;
+    /// Of any other column.
+    fn events(&self, id: CounterId) -> u64;
+    /// The packets of all columns, whoever has them or had them.
+    fn all_forwarded(&self) -> u64;
+}
 
 pub struct Columns {
     used: Vec<bool>,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use crate::{
+    columns::{Counts, Totals},
     config::Forward,
     facts::Facts,
     flows::{Census, Sizes},
@@ -24,6 +25,7 @@ pub struct Status {
     pub interfaces: Vec<InterfaceStatus>,
     pub services: Vec<ServiceStatus>,
     pub flow_table: FlowTableStatus,
+    pub packets: PacketStatus,
     /// Those that belong to no service.
     pub drops: BTreeMap<String, u64>,
 }
@@ -33,6 +35,16 @@ pub struct InterfaceStatus {
     pub name: String,
     /// `native` or `generic`, or `detached` while the interface is gone.
     pub xdp: String,
+}
+
+/// Each frame that has arrived is counted as one of four.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PacketStatus {
+    pub received: u64,
+    pub forwarded: u64,
+    pub answered: u64,
+    pub passed: u64,
+    pub dropped: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -80,18 +92,11 @@ pub struct BackendStatus {
     pub bytes: u64,
 }
 
-/// A counter, summed over all CPUs.
-#[derive(Clone, Copy, Default)]
-pub struct Totals {
-    pub packets: u64,
-    pub bytes: u64,
-}
-
 /// What a status is made from.
 pub struct Readings<'a, F> {
     pub facts: &'a F,
     pub census: &'a Census,
-    pub totals: &'a dyn Fn(CounterId) -> Totals,
+    pub counts: &'a dyn Counts,
 }
 
 impl<F: Facts> Readings<'_, F> {
@@ -101,12 +106,22 @@ impl<F: Facts> Readings<'_, F> {
             interfaces,
             services: balancer.services.iter().map(|service| self.service(service)).collect(),
             flow_table: FlowTableStatus { entries: self.census.entries, capacity },
+            packets: self.packets(),
             drops: self.drops(CounterId::HOST, &DropReason::OF_HOST),
         }
     }
 
+    fn packets(&self) -> PacketStatus {
+        let forwarded = self.counts.all_forwarded();
+        let [answered, passed, dropped] =
+            [CounterId::ANSWERED, CounterId::PASSED, CounterId::DROPPED]
+                .map(|id| self.counts.events(id));
+        let received = forwarded + answered + passed + dropped;
+        PacketStatus { received, forwarded, answered, passed, dropped }
+    }
+
     fn drops(&self, first: CounterId, reasons: &[DropReason]) -> BTreeMap<String, u64> {
-        let count = |&reason| (self.totals)(first.drops(reason)).packets;
+        let count = |&reason| self.counts.events(first.drops(reason));
         reasons.iter().map(|reason| (reason.name().to_owned(), count(reason))).collect()
     }
 
@@ -123,7 +138,7 @@ impl<F: Facts> Readings<'_, F> {
         let unsettled: usize = state.lanes.iter().map(|lane| lane.unsettled.len()).sum();
 
         let backends = service.members_in_order().map(|(number, member)| {
-            let Totals { packets, bytes } = (self.totals)(member.counter());
+            let Totals { packets, bytes } = self.counts.forwarded(member.counter());
             BackendStatus {
                 name: member.name.to_string(),
                 address: member.address,
@@ -151,8 +166,8 @@ impl<F: Facts> Readings<'_, F> {
                 .filter(|(lane, slot)| lane.is_waiting(slot, self.facts))
                 .count(),
             tracked_flows: flows.iter().copied().map(u64::from).sum(),
-            failed_records: (self.totals)(counters.failed_records()).packets,
-            replies: (self.totals)(counters.replies()).packets,
+            failed_records: self.counts.events(counters.failed_records()),
+            replies: self.counts.forwarded(counters.replies()).packets,
             drops: self.drops(counters, &DropReason::OF_SERVICE),
             backends: backends.collect(),
         }

@@ -41,15 +41,12 @@ pub(crate) enum Way {
     },
     /// There is no route, it leaves by another interface, or its next hop is not resolved.
     Kernel,
-    /// A `source` that the host does not hold.
-    Source,
 }
 
 /// What a prefix stands for. Of equal prefixes, the later kind here counts.
 #[derive(Clone, Copy)]
 enum Target<'a> {
     Routed(&'a [Route]),
-    Source,
     Own,
 }
 
@@ -60,9 +57,8 @@ impl WayBack {
         }
         let routes =
             network.routes.iter().map(|route| (route.prefix, Target::Routed(&route.routes)));
-        let sources = sources(config).map(|source| (source.trunc(), Target::Source));
         let own = network.own_addresses.iter().map(|own| (IpNet::from(*own), Target::Own));
-        let prefixes: BTreeMap<IpNet, Target> = routes.chain(sources).chain(own).collect();
+        let prefixes: BTreeMap<IpNet, Target> = routes.chain(own).collect();
 
         let neighbours = network.neighbours.keys().copied().collect();
         let stretches =
@@ -131,7 +127,6 @@ impl Walk<'_> {
         let routes = match target {
             Target::Routed(routes) => routes,
             Target::Own => &[],
-            Target::Source => return self.push(last, Way::Source),
         };
         let address = |number| numbered(number, self.end);
         let first = address(self.stretches.last().map_or(0, |stretch| stretch.last).min(last));
@@ -216,7 +211,6 @@ mod tests {
             let stretches = &WayBack::new(&config, &network).stretches[0];
             let way = |to| stretches.iter().find(|stretch| stretch.last >= number(to)).unwrap().way;
             assert_eq!(stretches.last().unwrap().last, u128::from(u32::MAX));
-            assert_eq!(way(address(9 * 256 + 3)), Way::Source);
             for to in (0..257).map(address) {
                 let matches = network.routes.iter().filter(|route| route.prefix.contains(&to));
                 let route =

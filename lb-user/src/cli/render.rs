@@ -6,7 +6,7 @@ use comfy_table::{CellAlignment, Table, presets::NOTHING};
 use lb_core::{
     flows::FlowList,
     state::Plan,
-    status::{SHORTAGES, ServiceStatus, Status},
+    status::{PacketStatus, SHORTAGES, ServiceStatus, Status},
 };
 
 use crate::text::count;
@@ -43,6 +43,11 @@ pub fn status(status: &Status) -> String {
         status.interfaces.iter().map(|i| format!("interface {}: {}", i.name, i.xdp)).collect();
     let flows = &status.flow_table;
     host.push(format!("flow table: {} of {} entries", flows.entries, flows.capacity));
+    let PacketStatus { received, forwarded, answered, passed, dropped } = status.packets;
+    host.push(format!(
+        "packets: {received} received, {forwarded} forwarded, {answered} answered, {passed} passed, \
+         {dropped} dropped"
+    ));
     host.extend(drops(&status.drops));
     let sections = [host.join("\n")].into_iter().chain(status.services.iter().map(service));
     sections.collect::<Vec<_>>().join("\n\n")

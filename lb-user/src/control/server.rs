@@ -8,7 +8,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use lb_core::state::{Blueprint, Drains};
+use lb_core::{
+    columns::Counts,
+    state::{Blueprint, Drains},
+};
 use serde::Serialize;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -160,7 +163,7 @@ fn progress(state: &Snapshot, backends: &Drains) -> Vec<BackendProgress> {
             backend: member.name.to_string(),
             address: member.address,
             state: member.condition,
-            packets: state.maps.counters.totals(member.counter()).packets,
+            packets: state.maps.counters.forwarded(member.counter()).packets,
             service_takes_new,
         }));
     }

@@ -170,7 +170,8 @@ impl Engine {
             self.sweeper.advance(&self.balancer, self.data_plane.shared(), now)
         {
             let members = self.balancer.addresses().count();
-            self.commit_or_retry(self.balancer.conclude(&self.sweeper.census, now));
+            let counts = &*self.data_plane.shared().counters;
+            self.commit_or_retry(self.balancer.conclude(&self.sweeper.census, counts, now));
             if self.balancer.addresses().count() != members {
                 self.follow_backends();
             }

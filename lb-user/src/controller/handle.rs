@@ -52,8 +52,8 @@ impl Snapshot {
     }
 
     pub fn status(&self) -> Status {
-        let totals = &|id| self.maps.counters.totals(id);
-        let readings = Readings { facts: &self.facts(), census: &self.census, totals };
+        let counts = &*self.maps.counters;
+        let readings = Readings { facts: &self.facts(), census: &self.census, counts };
         readings.status(&self.balancer, self.interfaces.clone())
     }
 }

@@ -41,7 +41,6 @@ impl Monitor {
         Ok(Self { prober, inbox, watcher, verdicts: Arc::default(), network })
     }
 
-    #[allow(dead_code)]
     pub fn path_reports(&self) -> PathReports {
         self.watcher.path_reports()
     }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use lb_core::{state::Balancer, status::SHORTAGES};
+use lb_core::{columns::Counts, state::Balancer, status::SHORTAGES};
 use rustc_hash::FxHashMap;
 use tracing::warn;
 
@@ -23,7 +23,7 @@ impl Shortages {
         for service in balancer.services().iter().filter(|service| service.config.forward.is_nat())
         {
             for (index, (reason, remedy)) in SHORTAGES.into_iter().enumerate() {
-                let refused = maps.counters.totals(service.state.counters().drops(reason)).packets;
+                let refused = maps.counters.events(service.state.counters().drops(reason));
                 let name = &service.state.name;
                 let (known, told) = self.0.entry((name.clone(), index)).or_insert((refused, None));
                 if refused > *known && told.is_none_or(|told| told.elapsed() >= QUIET) {

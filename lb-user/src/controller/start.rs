@@ -54,7 +54,7 @@ pub async fn start(instance: &Instance, config: Config, force: bool) -> Result<(
     let balancer = balancer.step(&monitor.facts(failures), kernel.now()?, Scope::Configuration);
     let change = Change { balancer: &balancer, network: &monitor.network, force };
     let reserved_ports = ReservedPorts::of(instance);
-    let take_over = || inheritance.take_over(kernel.clone(), change);
+    let take_over = || inheritance.take_over(kernel.clone(), change, monitor.path_reports());
     let data_plane = reserved_ports.around(balancer.config(), &monitor.network, take_over)?;
 
     drain_file.keep_up(&balancer);

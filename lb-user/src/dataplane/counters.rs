@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use lb_common::counters::{Counter, CounterId};
-use lb_core::status::Totals;
+use lb_core::columns::{Counts, Totals};
 
 use super::mapped::Mapped;
 
@@ -41,16 +41,17 @@ impl Counters {
         rows.filter_map(move |row| row.get(id.0 as usize))
     }
 
-    pub fn totals(&self, id: CounterId) -> Totals {
-        self.column(id).fold(Totals::default(), |sum, [packets, bytes]| Totals {
-            packets: sum.packets.wrapping_add(packets.load()),
-            bytes: sum.bytes.wrapping_add(bytes.load()),
-        })
-    }
-
-    /// No packet may be counting in these.
+    /// No packet may be counting in these. What they forwarded stays in the total.
     pub fn clear(&self, columns: impl Iterator<Item = CounterId>) {
-        columns.flat_map(|id| self.column(id)).flatten().for_each(|word| word.store(0));
+        let mut forwarded = 0;
+        for [packets, bytes] in columns.flat_map(|id| self.column(id)) {
+            forwarded += packets.load();
+            packets.store(0);
+            bytes.store(0);
+        }
+        if let Some([former, _]) = self.column(CounterId::FORMER).next_back() {
+            former.store(former.load() + forwarded);
+        }
     }
 
     /// Continues from the totals of the map that this one replaces. May be repeated.
@@ -60,10 +61,27 @@ impl Counters {
         }
         for id in (0..before.columns()).map(CounterId) {
             if let Some([packets, bytes]) = self.column(id).next_back() {
-                let totals = before.totals(id);
+                let totals = before.forwarded(id);
                 packets.store(totals.packets);
                 bytes.store(totals.bytes);
             }
         }
+    }
+}
+
+impl Counts for Counters {
+    fn forwarded(&self, id: CounterId) -> Totals {
+        self.column(id).fold(Totals::default(), |sum, [packets, bytes]| Totals {
+            packets: sum.packets.wrapping_add(packets.load()),
+            bytes: sum.bytes.wrapping_add(bytes.load()),
+        })
+    }
+
+    fn events(&self, id: CounterId) -> u64 {
+        self.column(id).map(|[_, events]| events.load()).sum()
+    }
+
+    fn all_forwarded(&self) -> u64 {
+        self.map.shared::<Counter>().iter().map(|[packets, _]| packets.load()).sum()
     }
 }

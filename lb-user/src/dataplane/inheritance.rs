@@ -11,7 +11,9 @@ use super::{
     loaded::{Loaded, catch_up},
     maps::MapSet,
     pins::MapSetDir,
+    slow_path::SlowPath,
 };
+use crate::host::PathReports;
 
 /// Empty on a cold start.
 pub struct Inheritance {
@@ -76,7 +78,12 @@ impl Inheritance {
     }
 
     /// Puts `balancer` in force, with this binary's program.
-    pub fn take_over(mut self, kernel: Arc<Kernel>, change: Change) -> Result<DataPlane> {
+    pub fn take_over(
+        mut self,
+        kernel: Arc<Kernel>,
+        change: Change,
+        reports: PathReports,
+    ) -> Result<DataPlane> {
         let columns = columns_of(change.balancer);
         if let Some(maps) = &self.maps {
             maps.shared.counters.clear(columns.new_since(&self.columns));
@@ -87,6 +94,7 @@ impl Inheritance {
         for dir in self.pins.list()?.map_sets.iter().filter(|dir| **dir != loaded.maps.dir) {
             dir.remove()?;
         }
-        Ok(DataPlane { kernel, pins: self.pins, links: self.links, loaded })
+        let slow_path = SlowPath::start(&loaded, kernel.clone(), reports)?;
+        Ok(DataPlane { kernel, pins: self.pins, links: self.links, loaded, slow_path })
     }
 }

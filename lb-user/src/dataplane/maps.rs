@@ -3,8 +3,10 @@
 use std::{mem::offset_of, sync::Arc};
 
 use anyhow::{Result, anyhow, ensure};
+use aya::maps::{Map, MapData, RingBuf};
 use bytemuck::Zeroable;
 use lb_common::{
+    fragments,
     hash::FlowHash,
     image::{Header, MAX_FLAT_SIZE, PAGE, Table},
     nat::{Extension, Record, WAYS},
@@ -26,8 +28,8 @@ use super::{
 };
 
 /// As the object and the pins have them.
-pub const NAMES: [&str; 8] =
-    [IMAGE, COUNTERS, BUCKETS, DETAILS, FAILURES, RECORDS, EXTENSIONS, INDEX];
+pub const NAMES: [&str; 10] =
+    [IMAGE, COUNTERS, BUCKETS, DETAILS, FAILURES, RECORDS, EXTENSIONS, INDEX, FRAGMENTS, DEFERRED];
 pub const IMAGE: &str = "image";
 const COUNTERS: &str = "counters";
 const BUCKETS: &str = "buckets";
@@ -36,6 +38,8 @@ const FAILURES: &str = "failures";
 const RECORDS: &str = "records";
 const EXTENSIONS: &str = "extensions";
 const INDEX: &str = "index";
+const FRAGMENTS: &str = "fragments";
+const DEFERRED: &str = "deferred";
 
 pub struct MapSet {
     pub dir: MapSetDir,
@@ -49,6 +53,7 @@ pub struct SharedMaps {
     tracked: Arc<[Mapped; 2]>,
     nat: Arc<[Mapped; 3]>,
     failures: Arc<Mapped>,
+    pub(super) fragments: Arc<Mapped>,
 }
 
 impl SharedMaps {
@@ -124,6 +129,10 @@ impl SharedMaps {
                 Some(before) => before.failures.clone(),
                 None => Arc::new(Mapped::of::<Shared>(FAILURES, FAILURE_CELLS)?),
             },
+            fragments: match before {
+                Some(before) => before.fragments.clone(),
+                None => Arc::new(Mapped::of::<fragments::Cell>(FRAGMENTS, fragments::CELLS)?),
+            },
         })
     }
 }
@@ -137,14 +146,18 @@ impl MapSet {
         hz: Hz,
     ) -> Result<(Self, Writer)> {
         let shared = Arc::new(SharedMaps::for_balancer(balancer, before.map(|set| &*set.shared))?);
-        let maps = [&shared.counters.map, &shared.failures]
+        let maps = [&shared.counters.map, &shared.failures, &shared.fragments]
             .into_iter()
             .chain(&*shared.tracked)
             .chain(&*shared.nat);
         for (map, name) in
-            maps.zip([COUNTERS, FAILURES, BUCKETS, DETAILS, RECORDS, EXTENSIONS, INDEX])
+            maps.zip([COUNTERS, FAILURES, FRAGMENTS, BUCKETS, DETAILS, RECORDS, EXTENSIONS, INDEX])
         {
             map.pin(&dir.pin(name))?;
+        }
+        // Otherwise, loading the program creates and pins the ring.
+        if let Some(before) = before {
+            MapData::from_pin(before.dir.pin(DEFERRED))?.pin(dir.pin(DEFERRED))?;
         }
 
         let mut flow_hash = FlowHash::zeroed();
@@ -182,6 +195,7 @@ impl MapSet {
             tracked: Arc::new([open(BUCKETS)?, open(DETAILS)?]),
             nat: Arc::new([open(RECORDS)?, open(EXTENSIONS)?, open(INDEX)?]),
             failures: Arc::new(open(FAILURES)?),
+            fragments: Arc::new(open(FRAGMENTS)?),
         };
         let buckets = header.bucket_mask + 1;
         let expected =
@@ -195,6 +209,11 @@ impl MapSet {
         ];
         ensure!(maps.map(Mapped::values) == expected, "their sizes do not agree");
         Ok(Self { dir: dir.clone(), image, shared: Arc::new(shared) })
+    }
+
+    /// The slow path's. It must have one reader.
+    pub fn ring(&self) -> Result<RingBuf<MapData>> {
+        Ok(Map::RingBuf(MapData::from_pin(self.dir.pin(DEFERRED))?).try_into()?)
     }
 
     pub fn set_root(&mut self, root: u64) {

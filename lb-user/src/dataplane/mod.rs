@@ -17,7 +17,7 @@ mod mapped;
 mod maps;
 mod pins;
 mod program;
-mod unrouted;
+mod slow_path;
 
 use std::sync::Arc;
 
@@ -31,6 +31,7 @@ use links::Links;
 use loaded::Loaded;
 pub use maps::SharedMaps;
 pub use pins::Pins;
+use slow_path::SlowPath;
 
 /// A state to put in force.
 pub struct Change<'a> {
@@ -45,6 +46,7 @@ pub struct DataPlane {
     pins: Pins,
     links: Links,
     loaded: Loaded,
+    slow_path: SlowPath,
 }
 
 impl DataPlane {
@@ -71,7 +73,7 @@ impl DataPlane {
         let shared = self.shared();
         shared.counters.clear(columns.new_since(&columns_of(before)));
         let fits = shared.suit(change.balancer)
-            && self.loaded.program.has_nat() == config.has_nat()
+            && self.loaded.program.has_nat == config.has_nat()
             && self.links.suit(config, change.network)
             && self.loaded.maps.image.bytes().len() as u64 <= 4 * image::size_for(change.balancer);
         if fits { self.publish(change) } else { self.rebuild(change) }
@@ -80,6 +82,7 @@ impl DataPlane {
     fn rebuild(&mut self, change: &Change) -> Result<()> {
         let before = Some(&self.loaded.maps);
         self.loaded = Loaded::switch_to(change, before, &mut self.links, &self.pins, &self.kernel)?;
+        self.slow_path.follow(&self.loaded);
         Ok(())
     }
 

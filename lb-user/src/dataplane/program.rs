@@ -1,6 +1,9 @@
 //! The balancer's XDP program, loaded for one set of maps.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result};
 use aya::{
@@ -8,24 +11,26 @@ use aya::{
     maps::ProgramArray,
     programs::{ProgramFd, Xdp},
 };
+use aya_obj::programs::XdpAttachType;
 use lb_common::image::PAGE;
 
 use super::{
     diagnostics::Diagnostics,
     maps::{self, MapSet},
-    unrouted::Unrouted,
 };
 
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/balancer"));
 
-/// The array that holds NAT's programs. Loading creates and pins it; without the pin, the kernel
+/// The array that holds the further programs. Loading creates and pins it; without the pin, the kernel
 /// would empty it when the controller ends.
-const NAT: &str = "nat";
+const STAGES: &str = "stages";
 
 pub struct Program {
     fd: ProgramFd,
     _diagnostics: Option<Diagnostics>,
-    unrouted: Option<Unrouted>,
+    /// For the slow path to run.
+    pub entry: Arc<Xdp>,
+    pub has_nat: bool,
 }
 
 impl Program {
@@ -44,27 +49,22 @@ impl Program {
             .override_global("FLAT_MASK", &mask, true)
             .override_global("COUNTER_COLUMNS", &columns, true)
             .override_global(aya_log::LEVEL, &log_level, true);
-        for name in maps::NAMES.into_iter().chain([NAT]) {
+        for name in maps::NAMES.into_iter().chain([STAGES]) {
             loader.map_pin_path(name, maps.dir.pin(name));
         }
         let mut object = loader.load(OBJECT)?;
 
         let entry = if maps.image.is_one_value() { "turnout" } else { "turnout_paged" };
         let fd = load(&mut object, entry)?;
-        let mut unrouted = None;
-        if has_nat {
-            for (index, stage) in (0..).zip(["nat", "open"]) {
-                let program = load(&mut object, &format!("{entry}_{stage}"))?;
-                let stages = object.map_mut(NAT).context("no jump to NAT")?;
-                ProgramArray::try_from(stages)?.set(index, &program, 0)?;
-            }
-            unrouted = Some(Unrouted::follow(&mut object)?);
+        let stages = if has_nat { &["rare", "nat", "open"][..] } else { &["rare"] };
+        for (index, stage) in (0..).zip(stages) {
+            let program = load(&mut object, &format!("{entry}_{stage}"))?;
+            let stages = object.map_mut(STAGES).context("no stages")?;
+            ProgramArray::try_from(stages)?.set(index, &program, 0)?;
         }
-        Ok(Self { fd, _diagnostics: Diagnostics::follow(&mut object)?, unrouted })
-    }
-
-    pub fn has_nat(&self) -> bool {
-        self.unrouted.is_some()
+        let info = object.program(entry).context("no entry point")?.info()?;
+        let entry = Arc::new(Xdp::from_program_info(info, entry.into(), XdpAttachType::Interface)?);
+        Ok(Self { fd, _diagnostics: Diagnostics::follow(&mut object)?, entry, has_nat })
     }
 }
 

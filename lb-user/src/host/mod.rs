@@ -6,5 +6,5 @@ pub mod requirements;
 pub mod reserved_ports;
 mod watcher;
 
-pub use raw::RawSender;
+pub use raw::{FrameSender, RawSender};
 pub use watcher::{PathReports, Wanted, Watcher};

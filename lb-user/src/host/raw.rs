@@ -1,11 +1,11 @@
-//! Sends finished IP packets through the kernel's routing.
+//! Sends finished IP packets through the kernel's routing, and finished frames out of a device.
 
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
 use etherparse::IpSlice;
 use nix::sys::socket::{setsockopt, sockopt::SndBufForce};
-use socket2::{Domain, Protocol, Socket, Type};
+use socket2::{Domain, Protocol, SockAddr, SockAddrStorage, Socket, Type};
 
 /// Packets that wait for a next hop that never answers count against this.
 const SEND_BUFFER: usize = 8 << 20;
@@ -18,15 +18,7 @@ pub struct RawSender {
 
 impl RawSender {
     pub fn open() -> Result<Self> {
-        let open = |domain| {
-            let socket = Socket::new(
-                domain,
-                Type::RAW.nonblocking(),
-                Some(Protocol::from(libc::IPPROTO_RAW)),
-            )?;
-            setsockopt(&socket, SndBufForce, &SEND_BUFFER)?;
-            std::io::Result::Ok(socket)
-        };
+        let open = |domain| open(domain, Some(Protocol::from(libc::IPPROTO_RAW)));
         Ok(Self {
             v4: open(Domain::IPV4).context("cannot open a raw socket")?,
             v6: open(Domain::IPV6).ok(),
@@ -44,4 +36,37 @@ impl RawSender {
             tracing::debug!("cannot send to {}: {error}", to.ip());
         }
     }
+}
+
+pub struct FrameSender(Socket);
+
+impl FrameSender {
+    pub fn open() -> Result<Self> {
+        // Without a protocol, it receives nothing.
+        open(Domain::PACKET, None).map(Self).context("cannot open a packet socket")
+    }
+
+    /// It may lose the frame.
+    pub fn send(&self, device: u32, frame: &[u8]) {
+        if let Err(error) = self.0.send_to(frame, &device_address(device)) {
+            tracing::debug!("cannot send a frame on interface {device}: {error}");
+        }
+    }
+}
+
+#[allow(unsafe_code, reason = "neither socket2 nor nix can make a packet socket's address")]
+fn device_address(device: u32) -> SockAddr {
+    let mut storage = SockAddrStorage::zeroed();
+    // SAFETY: the storage suits any kind of address, and is given out as the kind that it holds.
+    unsafe {
+        let address = storage.view_as::<libc::sockaddr_ll>();
+        (address.sll_family, address.sll_ifindex) = (libc::AF_PACKET as u16, device as i32);
+        SockAddr::new(storage, size_of::<libc::sockaddr_ll>() as u32)
+    }
+}
+
+fn open(domain: Domain, protocol: Option<Protocol>) -> std::io::Result<Socket> {
+    let socket = Socket::new(domain, Type::RAW.nonblocking(), protocol)?;
+    setsockopt(&socket, SndBufForce, &SEND_BUFFER)?;
+    Ok(socket)
 }

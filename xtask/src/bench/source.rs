@@ -49,6 +49,8 @@ fn object() -> Result<PathBuf> {
 /// A program behind a packet source of its own.
 pub struct Subject {
     object: Ebpf,
+    /// The name of the one that can jump to it.
+    source: &'static str,
     script: Array<MapData, ScriptWords>,
     /// The kernel empties a program array when its descriptor closes.
     _jump: ProgramArray<MapData>,
@@ -69,14 +71,17 @@ impl Subject {
     /// `None` is the empty program.
     pub fn new(program: Option<&ProgramFd>, workload: Workload) -> Result<Self> {
         let mut object = Ebpf::load_file(object()?)?;
-        load(&mut object, "source")?;
         load(&mut object, "peer")?;
         let empty = load(&mut object, "empty")?;
         let mut jump = ProgramArray::try_from(object.take_map("subject").context("no map")?)?;
         jump.set(0, program.unwrap_or(&empty), 0)?;
+        let mut sources = ["source", "source_single"].into_iter();
+        let source =
+            sources.find(|name| load(&mut object, name).is_ok()).context("no source fits")?;
         let script = object.take_map("script").context("no map")?.try_into()?;
         Ok(Self {
             object,
+            source,
             script,
             _jump: jump,
             workload,
@@ -93,7 +98,7 @@ impl Subject {
         let (client, service) = self.replies.map_or(template_ends(&self.workload), |it| it.ends);
         let mut frame = frame(kind, client, service, &[0; 32]);
         self.begin(&mut frame, packets, flows)?;
-        let source: &Xdp = self.object.program("source").context("no source")?.try_into()?;
+        let source: &Xdp = self.object.program(self.source).context("no source")?.try_into()?;
         source.test_run(TestRunOptions {
             data_in: Some(&frame),
             repeat: packets,

@@ -37,7 +37,7 @@ fn the_controllers_programs_need_under_half_the_limit() -> Result<()> {
         names.push(name.to_owned());
     }
     names.sort();
-    assert_eq!(names, ["turnout", "turnout_nat", "turnout_open"]);
+    assert_eq!(names, ["turnout", "turnout_nat", "turnout_open", "turnout_rare"]);
     Ok(())
 }
 
@@ -53,7 +53,9 @@ fn the_paged_programs_need_under_half_the_limit() -> Result<()> {
             .verifier_log_level(VerifierLogLevel::STATS)
             .override_global("AYA_LOG_LEVEL", &level, true)
             .load(&object)?;
-        for name in ["turnout_paged", "turnout_paged_nat", "turnout_paged_open"] {
+        for name in
+            ["turnout_paged", "turnout_paged_rare", "turnout_paged_nat", "turnout_paged_open"]
+        {
             let what = format!("{name} at log level {level}");
             let program: &mut Xdp = loaded.program_mut(name).context(name)?.try_into()?;
             program.load().with_context(|| format!("the kernel refused {what}"))?;

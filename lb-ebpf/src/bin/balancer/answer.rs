@@ -1,75 +1,102 @@
-//! Turns a packet into the answer to its sender. `None` means that it gets none.
+//! Turns the packet in the [`Scratch`] into the answer to its sender. `None` means that it gets
+//! none.
 
 use lb_common::{
-    flow::{Address, Family, Flow, Ports, flags},
+    checksum::Sum,
+    flow::{Address, Family, Flow, flags},
+    headers::{ETHERNET, Headers},
     image::Exit,
-    nat::Signals,
 };
 
 use crate::{
-    compose::Tcp,
+    compose::{Fields, Tcp},
     forward::set_macs,
-    frame::{ETHERNET, Frame},
-    icmp::{Problem, QUOTE},
+    frame::{Frame, checked_once},
+    icmp::Problem,
     maps::{self, Rationed},
-    parse::{Ip, Ipv4, Ipv6},
+    scratch::Scratch,
 };
 
-#[inline(never)]
-pub fn error(frame: Frame, family: Family, problem: &Problem) -> Option<()> {
-    let (back, length) = match family {
-        Family::V4 => way_back(Ipv4::of(frame)?),
-        Family::V6 => way_back(Ipv6::of(frame)?),
-    };
-    let (exit, body) = (begin(frame, &back, Rationed::Errors)?, maps::body()?);
-    let quoted = length.min(QUOTE);
-    body.clear();
-    frame.load(ETHERNET, body.0.last_chunk_mut::<{ QUOTE as usize / 4 }>()?, quoted as usize)?;
-    problem.write(frame, body, &back, quoted)?;
-    set_macs(frame, &exit)
+#[inline(always)]
+pub fn error(frame: Frame, problem: Problem) -> Option<()> {
+    let kind_and_code = u32::from(problem.kind) | u32::from(problem.code) << 8;
+    (answer_with_error(frame, kind_and_code, problem.value) != 0).then_some(())
 }
 
-/// An IPv4 packet that allows fragments has no use for the size that would fit.
-#[inline(always)]
-pub fn too_big(frame: Frame, family: Family, mtu: u32) -> Option<()> {
-    if family == Family::V4 && !Ipv4::of(frame)?.forbids_fragments() {
-        return None;
+checked_once! {
+    fn answer_with_error(frame, kind_and_code, value) {
+        let problem = Problem { kind: kind_and_code as u8, code: (kind_and_code >> 8) as u8, value };
+        let answer = || {
+            let Scratch { packet, out, .. } = maps::scratch()?;
+            let exit = begin(frame, packet, Rationed::ERRORS)?;
+            out.flow = packet.flow.reversed();
+            problem.write_quoting(frame, &out.flow, ETHERNET, packet.length)?;
+            set_macs(frame, &exit)
+        };
+        answer().is_some().into()
     }
-    error(frame, family, &Problem::too_big(family, mtu))
 }
 
 /// RFC 9293, 3.10.7.1.
 #[inline(never)]
-pub fn reset(frame: Frame, flow: &Flow, tcp: &Signals) -> Option<()> {
+pub fn reset(frame: Frame, packet: &Headers) -> Option<()> {
+    let tcp = &packet.tcp;
     if tcp.has(flags::RST) {
         return None;
     }
-    let back = flow.reversed();
-    let exit = begin(frame, &back, Rationed::Resets)?;
+    let exit = begin(frame, packet, Rationed::RESETS)?;
     let (sequence, acknowledged, flags) = match tcp.has(flags::ACK) {
         true => (tcp.acknowledged, 0, flags::RST),
         false => (0, tcp.end, flags::RST | flags::ACK),
     };
-    Tcp { sequence, acknowledged, flags, window: 0 }.replace(frame, &back, [])?;
+    Tcp { sequence, acknowledged, flags, window: 0 }.replace(frame, &packet.flow.reversed(), [])?;
     set_macs(frame, &exit)
 }
 
-#[inline(always)]
-fn way_back<I: Ip>(ip: I) -> (Flow, u32) {
-    let (client, service) = (ip.destination(), ip.source());
-    (Flow { family: I::FAMILY, client, service, ports: Ports(0) }, ip.length())
+/// RFC 792 and RFC 4443, 4.2. Each fragment of a request becomes one of the reply, so it is never
+/// the larger, and needs no limit.
+#[inline(never)]
+pub fn echo(frame: Frame, packet: &Headers) -> Option<()> {
+    let (request, reply) = if packet.flow.family == Family::V4 { (8, 0) } else { (128, 129) };
+    // The type, the code and the checksum lie where ports would.
+    if !packet.is_icmp() || packet.flow.ports.0 as u16 != request || !packet.has_separable_headers()
+    {
+        return None;
+    }
+    let exit = way_back(frame, &packet.flow)?;
+    if !packet.piece.is_later() {
+        let checksum = Sum::of_checksum((packet.flow.ports.0 >> 16) as u16);
+        let checksum = checksum.without(request.into()).with(reply).udp_checksum();
+        frame
+            .at::<4>(packet.transport() as usize)?
+            .set::<0, u32>(reply | u32::from(checksum) << 16);
+    }
+    let fields = Fields::new(packet.protocol, packet.payload_length() as u16);
+    let fields = Fields {
+        class: packet.class & !3,
+        piece: packet.piece,
+        forbids_fragments: false,
+        ..fields
+    };
+    fields.exchange(frame, packet, &packet.flow.reversed())?;
+    set_macs(frame, &exit)
 }
 
-/// The MAC addresses for an answer, if one may be sent.
+/// The MAC addresses for a refusal, if one may be sent (RFC 1812, 4.3.2.7, and RFC 4443, 2.4).
 #[inline(always)]
-fn begin(frame: Frame, back: &Flow, kind: Rationed) -> Option<Exit> {
+fn begin(frame: Frame, packet: &Headers, kind: Rationed) -> Option<Exit> {
+    way_back(frame, &packet.flow).filter(|_| !packet.piece.is_later() && maps::may_send(kind))
+}
+
+/// `None` unless the frame is from one host to one host.
+#[inline(always)]
+fn way_back(frame: Frame, flow: &Flow) -> Option<Exit> {
     let macs = frame.head::<12>()?;
     let (own, senders) = (macs.get::<0, u64>(), macs.get::<4, u64>() >> 16);
     let exit = Exit { macs_head: senders | own << 48, macs_tail: (own >> 16) as u32, egress: 0 };
-    (is_one_host(&back.service, back.family) && maps::may_send(kind)).then_some(exit)
+    ((own | senders) & 1 == 0 && is_one_host(&flow.client, flow.family)).then_some(exit)
 }
 
-/// RFC 1812, 4.3.2.7, and RFC 4443, 2.4.
 #[inline(always)]
 fn is_one_host(address: &Address, family: Family) -> bool {
     let [a, b, c, d] = address.0;

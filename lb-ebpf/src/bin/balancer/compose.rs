@@ -1,13 +1,17 @@
 //! Writes a new packet in a buffer, and puts it in the frame's place.
 
+use core::ops::ControlFlow;
+
 use lb_common::{
     checksum::Sum,
     flow::{Family, Flow, TCP},
+    headers::{Headers, Piece, extension, plain_length},
     image::Backend,
+    repeat::{repeat, unknown},
 };
 
 use crate::{
-    frame::{ETHERNET, Frame},
+    frame::{ETHERNET, Frame, checked_once},
     maps,
 };
 
@@ -27,12 +31,15 @@ pub struct Fields {
     pub hop_limit: u8,
     /// DSCP and ECN.
     pub class: u8,
+    pub piece: Piece,
+    pub forbids_fragments: bool,
 }
 
 impl Fields {
     #[inline(always)]
     pub fn new(protocol: u8, length: u16) -> Self {
-        Self { length, protocol, hop_limit: Backend::HOP_LIMIT, class: 0 }
+        let (hop_limit, piece) = (Backend::HOP_LIMIT, Piece::default());
+        Self { length, protocol, hop_limit, class: 0, piece, forbids_fragments: true }
     }
 
     /// The sum of the pseudo-header that TCP, UDP and ICMPv6 include in their checksums.
@@ -42,14 +49,13 @@ impl Fields {
         Sum::default().with_addresses(flow).with(self.length.to_be()).with(protocol)
     }
 
-    /// From `flow.client` to `flow.service`, with "don't fragment" set.
+    /// From `flow.client` to `flow.service`.
     #[inline(always)]
     pub fn ipv4(&self, flow: &Flow) -> [u32; 5] {
         let [high, low] = self.length.wrapping_add(20).to_be_bytes();
-        let [flags, offset] = Backend::IPV4_FLAGS;
         let mut header = [
-            u32::from_le_bytes([Backend::IPV4_START[0], self.class, high, low]),
-            u32::from_le_bytes([0, 0, flags, offset]),
+            u32::from_le_bytes([Backend::IPV4_START, self.class, high, low]),
+            self.piece.ipv4_word(self.forbids_fragments),
             u32::from_le_bytes([self.hop_limit, self.protocol, 0, 0]),
             flow.client.0[0],
             flow.service.0[0],
@@ -58,6 +64,7 @@ impl Fields {
         header
     }
 
+    /// Without a fragment header.
     #[inline(always)]
     pub fn ipv6(&self, flow: &Flow) -> [u32; 10] {
         let ([a, b, c, d], [e, f, g, h]) = (flow.client.0, flow.service.0);
@@ -84,6 +91,22 @@ impl Fields {
         match flow.family {
             Family::V4 => frame.at::<20>(ETHERNET)?.set_words(self.ipv4(flow)),
             Family::V6 => frame.at::<40>(ETHERNET)?.set_words(self.ipv6(flow)),
+        }
+        Some(())
+    }
+
+    /// Puts these in place of all of `old`'s IP headers. The MAC addresses are left to the caller.
+    #[inline(never)]
+    pub fn exchange(&self, frame: Frame, old: &Headers, flow: &Flow) -> Option<()> {
+        frame.grow_head(
+            plain_length(flow.family, self.piece).wrapping_sub(old.header_length) as i32
+        )?;
+        self.write(frame, flow)?;
+        if flow.family == Family::V6 && self.piece.is_fragment() {
+            let ip = frame.at::<48>(ETHERNET)?;
+            ip.set::<4, _>(self.length.wrapping_add(extension::FRAGMENT_LENGTH as u16).to_be());
+            ip.set::<6, _>(extension::FRAGMENT);
+            ip.part::<40, 8>().set_words(self.piece.ipv6_header(self.protocol));
         }
         Some(())
     }
@@ -137,5 +160,23 @@ impl Body {
         frame.resize(start + usize::from(fields.length))?;
         fields.write(frame, flow)?;
         frame.store(start, &self.0, fields.length.into())
+    }
+}
+
+checked_once! {
+    /// The sum of some of the frame's bytes.
+    pub fn sum_bytes(frame, start, length) {
+        const PIECE: u32 = 4 * BODY_WORDS as u32;
+        let mut sum = Sum::default().with(unknown(0));
+        repeat(length.div_ceil(PIECE), |piece| {
+            let Some(body) = maps::body() else { return ControlFlow::Break(()) };
+            let done = piece.wrapping_mul(PIECE);
+            body.clear();
+            let rest = length.wrapping_sub(done).min(PIECE);
+            frame.load(start.wrapping_add(done) as usize, &mut body.0, rest as usize);
+            sum = sum.with(body.sum());
+            ControlFlow::Continue(())
+        });
+        sum.partial().into()
     }
 }

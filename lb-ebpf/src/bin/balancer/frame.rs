@@ -1,17 +1,23 @@
 //! Checked access to a packet's bytes. All of the program's packet pointers are in this file.
 #![allow(unsafe_code, reason = "packet memory is reached through pointers")]
 
+use core::mem::offset_of;
+
 use aya_ebpf::{
     bindings::xdp_md,
     helpers::{
-        bpf_redirect, bpf_xdp_adjust_head, bpf_xdp_adjust_tail, bpf_xdp_load_bytes,
-        bpf_xdp_store_bytes,
+        bpf_redirect, bpf_xdp_adjust_head, bpf_xdp_adjust_tail, bpf_xdp_get_buff_len,
+        bpf_xdp_load_bytes, bpf_xdp_store_bytes,
     },
     programs::XdpContext,
 };
 use bytemuck::Pod;
+use lb_common::{
+    headers::{self, Wire},
+    slow::Replay,
+};
 
-pub const ETHERNET: usize = 14;
+pub const ETHERNET: usize = headers::ETHERNET as usize;
 
 #[derive(Clone, Copy)]
 pub struct Frame(*mut xdp_md);
@@ -50,9 +56,19 @@ impl Frame {
     /// `N` bytes from `offset` on, which must be within the headers.
     #[inline(always)]
     pub fn at<const N: usize>(self, offset: usize) -> Option<Bytes<N>> {
-        // The mask gives the verifier a bound.
-        let start = (self.start() as *mut u8).wrapping_add(offset & 0xff);
-        Bytes::<0> { start, end: self.end() }.at(0)
+        self.point(offset).at(0)
+    }
+
+    #[inline(always)]
+    fn point(self, offset: usize) -> Bytes<0> {
+        // The mask gives the verifier a bound. Headers and those of a quote end before it.
+        Bytes { start: (self.start() as *mut u8).wrapping_add(offset & 0xfff), end: self.end() }
+    }
+
+    /// In wire order.
+    #[inline(always)]
+    pub fn ether_type(self) -> Option<u16> {
+        self.head::<ETHERNET>().map(|ethernet| ethernet.get::<12, _>())
     }
 
     /// Adds bytes in front, or takes some away. Earlier [`Bytes`] must not be used afterwards;
@@ -100,15 +116,42 @@ impl Frame {
         (unsafe { bpf_xdp_store_bytes(self.0, offset as u32, from, length) } == 0).then_some(())
     }
 
+    /// Of all its buffers. A jumbo frame has several, and only the first lies before `data_end`.
     #[inline(always)]
-    pub fn length(self) -> usize {
-        self.end() - self.start()
+    pub fn length(self) -> u32 {
+        // SAFETY: the context is this packet's.
+        unsafe { bpf_xdp_get_buff_len(self.0) as u32 }
     }
 
-    /// Without the Ethernet header.
     #[inline(always)]
-    pub fn packet_length(self) -> usize {
-        self.length().wrapping_sub(ETHERNET)
+    pub fn holds(self, length: u32) -> bool {
+        length as usize <= self.end() - self.start() || length <= self.length()
+    }
+
+    #[inline(always)]
+    fn metadata(self) -> Option<Bytes<{ size_of::<Replay>() }>> {
+        // SAFETY: the context is this packet's.
+        let start = unsafe { (&raw const (*self.0).data_meta).read_volatile() } as usize;
+        Bytes::<0> { start: start as *mut u8, end: self.start() }.at(0)
+    }
+
+    /// `None` unless the controller runs this frame.
+    #[inline(always)]
+    pub fn replay(self) -> Option<Replay> {
+        self.metadata().map(|bytes| bytemuck::must_cast(bytes.words::<3>()))
+    }
+
+    /// Tells the controller where to send the frame. `None` unless it runs this frame.
+    #[inline(always)]
+    pub fn set_replay_device(self, device: u32) -> Option<()> {
+        self.metadata().map(|bytes| bytes.set::<{ offset_of!(Replay, device) }, _>(device))
+    }
+
+    /// How many packets the frame counts as.
+    #[inline(always)]
+    pub fn packets(self) -> u32 {
+        self.metadata()
+            .map_or(1, |bytes| bytes.get::<{ offset_of!(Replay, packets) }, u16>().into())
     }
 
     #[inline(always)]
@@ -122,6 +165,27 @@ impl Frame {
         // SAFETY: the helper takes only numbers.
         unsafe { bpf_redirect(interface, 0) as u32 }
     }
+}
+
+impl Wire for Frame {
+    #[inline(always)]
+    fn words<const N: usize>(self, offset: u32) -> Option<[u32; N]> {
+        let Bytes { start, end } = self.point(offset as usize);
+        // SAFETY: it is read only if it is in bounds.
+        (start.wrapping_add(4 * N) as usize <= end).then(|| unsafe { read_words(start) })
+    }
+}
+
+/// # Safety
+/// The words must lie within the frame.
+#[inline(always)]
+unsafe fn read_words<const N: usize>(start: *const u8) -> [u32; N] {
+    let mut words = [0; N];
+    for (index, word) in words.iter_mut().enumerate() {
+        // SAFETY: as for `Bytes::get`.
+        *word = unsafe { start.cast::<u32>().add(index).read_volatile() };
+    }
+    words
 }
 
 /// `length`, if it is from 1 to the size of `N` words, in a form whose bounds the verifier sees.
@@ -174,6 +238,14 @@ impl<const N: usize> Bytes<N> {
         const { assert!(AT + size_of::<T>() <= N) };
         // SAFETY: as for `get`.
         unsafe { self.start.add(AT).cast::<T>().write_volatile(value) }
+    }
+
+    /// Reads all bytes, as 32-bit words.
+    #[inline(always)]
+    pub fn words<const WORDS: usize>(self) -> [u32; WORDS] {
+        const { assert!(4 * WORDS == N) };
+        // SAFETY: in bounds by the assertion.
+        unsafe { read_words(self.start) }
     }
 
     /// Writes all bytes, as 32-bit words.

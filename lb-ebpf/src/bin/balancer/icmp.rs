@@ -3,21 +3,17 @@
 use lb_common::{
     checksum::Sum,
     flow::{Family, Flow},
+    headers::IPV6_MIN_MTU,
 };
 
 use crate::{
     compose::{Body, Fields},
     frame::Frame,
+    maps,
 };
 
 /// The most of a packet that an error quotes: any IP header, and the transport header after it.
 pub const QUOTE: u32 = 128;
-const IPV6_MIN_MTU: u32 = 1280;
-
-#[inline(always)]
-pub fn protocol(family: Family) -> u8 {
-    if family == Family::V4 { 1 } else { 58 }
-}
 
 #[derive(Clone, Copy)]
 pub struct Problem {
@@ -35,6 +31,17 @@ impl Problem {
             Family::V4 => Self { kind: 3, code: 4, value: mtu.min(0xffff) },
             Family::V6 => Self { kind: 2, code: 0, value: mtu.max(IPV6_MIN_MTU) },
         }
+    }
+
+    #[inline(always)]
+    pub fn is_too_big(&self, family: Family) -> bool {
+        if family == Family::V4 { self.kind == 3 && self.code == 4 } else { self.kind == 2 }
+    }
+
+    #[inline(always)]
+    pub fn closed_port(family: Family) -> Self {
+        let (kind, code) = if family == Family::V4 { (3, 3) } else { (1, 4) };
+        Self { kind, code, value: 0 }
     }
 
     #[inline(always)]
@@ -56,17 +63,18 @@ impl Problem {
         Some(Self { kind, code, value })
     }
 
-    /// As the other family would say it, if it can (RFC 7915, 4.2 and 5.2).
+    /// As the other family would say it, if it can (RFC 7915, 4.2 and 5.2). The quoted packet's
+    /// headers are `growth` longer in IPv6.
     #[inline(always)]
-    pub fn translated(self, to: Family) -> Option<Self> {
+    pub fn translated(self, to: Family, growth: u32) -> Option<Self> {
         let plain = |kind, code| Self { kind, code, value: 0 };
         Some(match (to, self.kind, self.code) {
-            (Family::V6, 3, 4) => Self::too_big(to, self.value + 20),
+            (Family::V6, 3, 4) => Self::too_big(to, self.value + growth),
             (Family::V6, 3, 3) => plain(1, 4),
             (Family::V6, 3, 9 | 10 | 13 | 15) => plain(1, 1),
             (Family::V6, 3, _) => plain(1, 0),
             (Family::V6, 11, code) => plain(3, code),
-            (Family::V4, 2, _) => Self::too_big(to, self.value.max(IPV6_MIN_MTU) - 20),
+            (Family::V4, 2, _) => Self::too_big(to, self.value.max(IPV6_MIN_MTU) - growth),
             (Family::V4, 1, 4) => plain(3, 3),
             (Family::V4, 1, 1 | 5 | 6) => plain(3, 10),
             (Family::V4, 1, _) => plain(3, 1),
@@ -75,11 +83,21 @@ impl Problem {
         })
     }
 
+    /// Replaces the frame's packet with this error, which quotes the start of some of its bytes.
+    #[inline(always)]
+    pub fn write_quoting(&self, frame: Frame, flow: &Flow, start: u32, length: u32) -> Option<()> {
+        let (body, quoted) = (maps::body()?, length.min(QUOTE));
+        body.clear();
+        let quote = body.0.last_chunk_mut::<{ QUOTE as usize / 4 }>()?;
+        frame.load(start as usize, quote, quoted as usize)?;
+        self.write(frame, body, flow, quoted)
+    }
+
     /// Replaces the frame's packet with this error. `quoted` bytes lie in `body` after its first
     /// two words, and all else there is zero.
     #[inline(never)]
     pub fn write(&self, frame: Frame, body: &mut Body, flow: &Flow, quoted: u32) -> Option<()> {
-        let fields = Fields::new(protocol(flow.family), 8 + quoted as u16);
+        let fields = Fields::new(flow.family.icmp(), 8 + quoted as u16);
         body.0[0] = u32::from_le_bytes([self.kind, self.code, 0, 0]);
         body.0[1] = self.value.to_be();
         let sum =

@@ -18,15 +18,23 @@ mod maps;
 #[cfg(target_arch = "bpf")]
 mod nat;
 #[cfg(target_arch = "bpf")]
-mod parse;
+mod plain;
 #[cfg(target_arch = "bpf")]
 mod program;
 #[cfg(target_arch = "bpf")]
-mod quoted;
+mod rare;
 #[cfg(target_arch = "bpf")]
-mod unmatched;
+mod read;
+#[cfg(target_arch = "bpf")]
+mod scratch;
+#[cfg(target_arch = "bpf")]
+mod slow;
+#[cfg(target_arch = "bpf")]
+mod tunnel;
 #[cfg(target_arch = "bpf")]
 mod verdict;
+#[cfg(target_arch = "bpf")]
+mod vlan;
 
 #[cfg(not(target_arch = "bpf"))]
 fn main() {}

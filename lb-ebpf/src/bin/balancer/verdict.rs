@@ -1,31 +1,51 @@
-//! What becomes of a packet, and the one place where drops are counted.
+//! What becomes of a packet. Each is counted once: where it is forwarded, or here.
 
 use core::hint::cold_path;
 
 use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS, XDP_TX};
 use aya_log_ebpf::debug;
-use lb_common::counters::{CounterId, DropReason};
+use lb_common::{
+    counters::{CounterId, DropReason},
+    flow::Family,
+};
 
 use crate::{
     frame::{Frame, checked_once},
-    maps::count,
-    parse::{Ip, Ipv4, Ipv6, ether_type},
+    maps::{self, count},
+    vlan,
 };
 
 /// What the program returns to the driver.
 pub type Action = u32;
 
-/// Not ours, and untouched.
-pub const PASS: Action = XDP_PASS;
 /// Out of the interface that it came in by.
 pub const SEND_BACK: Action = XDP_TX;
 /// Taken over by the controller.
 pub const CONSUMED: Action = XDP_DROP;
 
-/// For a dropped packet that may have been turned into an answer.
+/// Not ours, and as it came.
 #[inline(always)]
-pub fn answered(answer: Option<()>, dropped: Action) -> Action {
-    answer.map_or(dropped, |()| SEND_BACK)
+pub fn pass(frame: Frame) -> Action {
+    tally(frame, CounterId::PASSED);
+    restore_tag(frame);
+    XDP_PASS
+}
+
+/// For a question that has been turned into its answer.
+#[inline(always)]
+pub fn answer(frame: Frame) -> Action {
+    tally(frame, CounterId::ANSWERED);
+    restore_tag(frame);
+    SEND_BACK
+}
+
+/// For a dropped packet that may have been turned into a refusal.
+#[inline(always)]
+pub fn answered(frame: Frame, refusal: Option<()>, dropped: Action) -> Action {
+    refusal.map_or(dropped, |()| {
+        restore_tag(frame);
+        SEND_BACK
+    })
 }
 
 /// `counters` are the host's or a service's, as the reason has it.
@@ -36,10 +56,23 @@ pub fn drop(frame: Frame, counters: CounterId, reason: DropReason) -> Action {
     XDP_DROP
 }
 
+#[inline(always)]
+fn tally(frame: Frame, event: CounterId) {
+    count(event, 0, frame.packets());
+}
+
+checked_once! {
+    fn restore_tag(frame) {
+        vlan::restore(frame);
+        0
+    }
+}
+
 // Not `#[cold]`: that makes a second text section, and aya 0.14 then links calls wrongly.
 checked_once! {
     fn note_drop(frame, counter, reason) {
-        count(CounterId(counter), frame.length() as u32);
+        tally(frame, CounterId(counter));
+        tally(frame, CounterId::DROPPED);
         log(frame, reason as u8);
         0
     }
@@ -50,13 +83,12 @@ checked_once! {
 #[inline(always)]
 fn log(frame: Frame, reason: u8) {
     const IPV4_MAPPED: u32 = 0xffff_u32.to_be();
-    let addresses = match frame.head().map(ether_type) {
-        Some(Ipv4::ETHER_TYPE) => Ipv4::of(frame)
-            .map(|ip| [ip.source(), ip.destination()].map(|a| [0, 0, IPV4_MAPPED, a.0[0]])),
-        _ => Ipv6::of(frame).map(|ip| [ip.source().0, ip.destination().0]),
-    };
+    let Some(flow) = maps::scratch().map(|scratch| &scratch.packet.flow) else { return };
+    let addresses = [flow.client, flow.service].map(|address| match flow.family {
+        Family::V4 => [0, 0, IPV4_MAPPED, address.0[0]],
+        Family::V6 => address.0,
+    });
     // One line for both families, as each costs the verifier dearly.
-    if let Some([from, to]) = addresses.map(bytemuck::must_cast::<_, [[u8; 16]; 2]>) {
-        debug!(&frame.context(), "{} {:i} > {:i}", reason, from, to);
-    }
+    let [from, to]: [[u8; 16]; 2] = bytemuck::must_cast(addresses);
+    debug!(&frame.context(), "{} {:i} > {:i}", reason, from, to);
 }

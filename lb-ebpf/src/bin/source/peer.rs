@@ -20,7 +20,7 @@ use crate::{
 
 const IPV4: u16 = Family::V4.ether_type();
 
-#[xdp]
+#[xdp(frags)]
 fn peer(context: XdpContext) -> u32 {
     answer(Frame::new(&context)).unwrap_or(XDP_PASS)
 }

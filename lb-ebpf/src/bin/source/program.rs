@@ -24,8 +24,19 @@ static LIST: Array<ListEntry, LONGEST_LIST> = Array::new();
 #[btf_map(name = "subject")]
 static SUBJECT: ProgramArray<1> = ProgramArray::new();
 
-#[xdp]
+#[xdp(frags)]
 fn source(context: XdpContext) -> u32 {
+    feed(context)
+}
+
+/// A program can jump only to those that, like itself, do or do not take several buffers.
+#[xdp]
+fn source_single(context: XdpContext) -> u32 {
+    feed(context)
+}
+
+#[inline(always)]
+fn feed(context: XdpContext) -> u32 {
     if write_packet(Frame::new(&context)).is_some() {
         // SAFETY: nothing here needs to run after a tail call.
         unsafe { SUBJECT.tail_call(&context, 0) };
@@ -34,7 +45,7 @@ fn source(context: XdpContext) -> u32 {
 }
 
 /// Timed like any subject, to learn the source's own cost.
-#[xdp]
+#[xdp(frags)]
 fn empty(_: XdpContext) -> u32 {
     XDP_TX
 }

@@ -3,14 +3,18 @@
 use rustc_hash::FxHashMap;
 
 use super::{
-    At, BackendConfig, ConfigError, Forward, Listen, Result, address, limits,
+    At, BackendConfig, ConfigError, Forward, Listen, Result, address, limits, quic,
     value::{Value, checked_name},
     vocabulary::{self, NOT_SUPPORTED},
 };
 
 const EXAMPLE: &str = "an address such as \"10.0.0.11\"";
 
-pub(super) fn read_all(list: Value, forward: Forward) -> Result<Vec<At<BackendConfig>>> {
+pub(super) fn read_all(
+    list: Value,
+    forward: Forward,
+    id_length: Option<u8>,
+) -> Result<Vec<At<BackendConfig>>> {
     let items = list.nonempty_items("list at least one, or remove the service")?;
     if items.len() > limits::BACKENDS_PER_SERVICE {
         let (count, limit) = (items.len(), limits::BACKENDS_PER_SERVICE);
@@ -18,8 +22,11 @@ pub(super) fn read_all(list: Value, forward: Forward) -> Result<Vec<At<BackendCo
             "has {count} entries, over the limit of {limit} backends in a service; remove some"
         )));
     }
-    let backends =
-        items.map(|item| read(item.labelled("backend"), forward).map(|it| item.locate(it)));
+    let backends = items.map(|item| {
+        let item = item.labelled("backend");
+        let (backend, id) = (read(item, forward)?, quic::read_id(item, id_length)?);
+        Ok(item.locate(BackendConfig { id, ..backend }))
+    });
     let backends = backends.collect::<Result<Vec<_>>>()?;
     refuse_repeats(&backends)?;
     Ok(backends)
@@ -53,7 +60,7 @@ fn read_endpoint(value: Value, forward: Forward) -> Result<BackendConfig> {
     address::refuse_link_local(value, address)?;
     if port.is_some() && !forward.is_nat() {
         return Err(value.error(format!(
-            "has a port, which l2 and ipip forwarding cannot change; write \"{address}\" and \
+            "has a port, which only NAT can change; write \"{address}\" and \
              have the backend listen on the service's port, or use forward = \"full-nat\""
         )));
     }
@@ -63,7 +70,7 @@ fn read_endpoint(value: Value, forward: Forward) -> Result<BackendConfig> {
         })
     };
     let port = port.map(read_port).transpose()?;
-    let unnamed = BackendConfig { name: String::new(), address, port, weight: 1 };
+    let unnamed = BackendConfig { name: String::new(), address, port, weight: 1, id: None };
     Ok(BackendConfig { name: unnamed.endpoint(), ..unnamed })
 }
 
@@ -90,6 +97,7 @@ pub(super) fn require_one_family(
 
 fn refuse_repeats(backends: &[At<BackendConfig>]) -> Result<()> {
     let (mut endpoints, mut names) = (FxHashMap::default(), FxHashMap::default());
+    let mut ids = FxHashMap::default();
     for At { value: backend @ BackendConfig { name, address, port, .. }, location } in backends {
         let message = if let Some(first) = endpoints.insert((address, port), location) {
             format!(
@@ -99,6 +107,8 @@ fn refuse_repeats(backends: &[At<BackendConfig>]) -> Result<()> {
             )
         } else if let Some(first) = names.insert(name, location) {
             format!("backend name {name:?} is already used at {first}; rename one")
+        } else if let Some(first) = backend.id.and_then(|id| ids.insert(id, location)) {
+            format!("backend {name} has the id of the one at {first}; give each its own")
         } else {
             continue;
         };

@@ -12,6 +12,7 @@ mod http_check;
 pub mod limits;
 mod listen;
 mod model;
+mod quic;
 mod seed;
 mod service;
 mod table;

@@ -44,6 +44,8 @@ pub struct ServiceConfig {
     pub checks: Arc<[Check]>,
     /// A single address is a prefix of full length.
     pub sources: Vec<IpNet>,
+    /// With `quic_lb`, the bytes of a backend's `id`.
+    pub quic_id_length: Option<u8>,
     pub track: Track,
     pub idle_timeout: IdleTimeout,
     pub drain_timeout: Duration,
@@ -58,6 +60,8 @@ pub struct BackendConfig {
     /// Only with NAT. `None` keeps the port that the client asked for.
     pub port: Option<u16>,
     pub weight: u16,
+    /// Its server ID, with `quic_lb`.
+    pub id: Option<u128>,
 }
 
 impl BackendConfig {

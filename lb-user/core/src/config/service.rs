@@ -7,14 +7,14 @@ use rustc_hash::FxHashSet;
 
 use super::{
     Forward, IdleTimeout, Result, ServiceConfig, Track, address, backend, check, limits, listen,
-    table::Table, table_size, value::Value, vocabulary,
+    quic, table::Table, table_size, value::Value, vocabulary,
 };
 
 const DEFAULT_IDLE_TIMEOUT: IdleTimeout =
     IdleTimeout { tcp: Duration::from_mins(15), udp: Duration::from_secs(30) };
 const DEFAULT_DRAIN_TIMEOUT: Duration = Duration::from_hours(1);
 const DEFAULT_DOWN_GRACE: Duration = Duration::from_secs(10);
-const MODES_EXAMPLE: &str = r#""full-nat", "dnat", "l2" or "ipip""#;
+const MODES_EXAMPLE: &str = r#""full-nat", "dnat", "l2", "ipip", "gue" or "gre""#;
 
 pub(super) fn read(name: &str, table: Table) -> Result<ServiceConfig> {
     refuse_dotted_name(name, table)?;
@@ -28,7 +28,9 @@ pub(super) fn read(name: &str, table: Table) -> Result<ServiceConfig> {
         .collect::<Result<Vec<_>>>()?;
     let forward = read_forward(table.require("forward", &owner, MODES_EXAMPLE)?)?;
     let backends = table.require("backends", &owner, "[\"ADDRESS\", ...]")?;
-    let backends = backend::read_all(backends, forward)?;
+    let quic_id_length =
+        table.get("quic_lb").map(|value| quic::read_id_length(value, &listens)).transpose()?;
+    let backends = backend::read_all(backends, forward, quic_id_length)?;
     if forward == Forward::Dnat {
         backend::require_one_family(&backends, &listens)?;
     }
@@ -49,6 +51,7 @@ pub(super) fn read(name: &str, table: Table) -> Result<ServiceConfig> {
             Some(list) => check::read_all(list, targets)?,
             None => check::defaults(targets)?,
         },
+        quic_id_length,
         listens,
         forward,
         backends,
@@ -78,8 +81,10 @@ fn read_forward(value: Value) -> Result<Forward> {
         ("dnat", Forward::Dnat),
         ("l2", Forward::L2),
         ("ipip", Forward::Ipip),
+        ("gue", Forward::Gue),
+        ("gre", Forward::Gre),
     ];
-    value.keyword(&modes, &["gue", "gre"])
+    value.keyword(&modes, &[])
 }
 
 fn read_track(table: Table, forward: Forward) -> Result<Track> {

@@ -27,31 +27,26 @@ pub(super) const SERVICE: Keys = Keys {
         "table_size",
         "check",
         "source",
+        "quic_lb",
         "track",
         "idle_timeout",
         "drain_timeout",
         "down_grace",
     ],
-    unsupported: &[
-        "sentinel",
-        "scheduler",
-        "hash",
-        "quic_lb",
-        "sticky",
-        "min_up",
-        "when_down",
-        "slow_start",
-    ],
+    unsupported: &["sentinel", "scheduler", "hash", "sticky", "min_up", "when_down", "slow_start"],
 };
 
 pub(super) const BACKEND: Keys = Keys {
     place: "in a backend",
-    known: &["address", "name", "weight"],
-    unsupported: &["backup", "id", "slots"],
+    known: &["address", "name", "weight", "id"],
+    unsupported: &["backup", "slots"],
 };
 
 pub(super) const IDLE_TIMEOUT: Keys =
     Keys { place: "in idle_timeout", known: &["tcp", "udp"], unsupported: &[] };
+
+pub(super) const QUIC_LB: Keys =
+    Keys { place: "in quic_lb", known: &["id_length"], unsupported: &[] };
 
 pub(super) const CHECK: Keys = Keys {
     place: "in a check",

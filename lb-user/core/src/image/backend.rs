@@ -6,12 +6,14 @@ use bytemuck::Zeroable;
 use ipnet::IpNet;
 use lb_common::{
     checksum::Sum,
+    flow::Family,
     image::{Backend, List, NatTarget, Route, Source},
+    tunnel::Tunnel,
 };
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::way_back::exit;
+use super::{links::tag, way_back::exit};
 use crate::{
     config::{Forward, Protocol},
     network::NextHop,
@@ -32,18 +34,26 @@ pub(super) fn record(
         takes_new: member.takes_new.into(),
         ..Backend::zeroed()
     };
-    let Ok(NextHop { to, from, egress, mtu, .. }) = member.next_hop else { return unreachable };
-    let direct = Backend { route: Route::L2, exit: exit(to, from, egress), mtu, ..unreachable };
-    match service.setup_of(member).forward {
-        Forward::L2 => direct,
-        Forward::Ipip | Forward::Gue | Forward::Gre => {
+    let Ok(NextHop { to, from, egress, vlan, mtu, .. }) = member.next_hop else {
+        return unreachable;
+    };
+    let direct = Backend {
+        route: Route::L2,
+        exit: exit(to, from, egress),
+        tag: tag(vlan),
+        mtu,
+        ..unreachable
+    };
+    let forward = service.setup_of(member).forward;
+    match forward.tunnel() {
+        Some(kind) => {
             let sources = sources(service, member);
             let choice = xxh3_64(member.name.as_bytes()).checked_rem(sources.len() as u64);
             choice
-                .and_then(|nth| tunnel(sources[nth as usize], member.address, direct))
+                .and_then(|nth| tunnel(kind, sources[nth as usize], member.address, direct))
                 .unwrap_or(unreachable)
         }
-        Forward::FullNat | Forward::Dnat => {
+        None if forward.is_nat() => {
             let target = NatTarget {
                 address: member.address.into(),
                 sources: nat_sources,
@@ -52,6 +62,7 @@ pub(super) fn record(
             };
             Backend { route: Route::NAT, addresses: bytemuck::must_cast(target), ..direct }
         }
+        None => direct,
     }
 }
 
@@ -71,15 +82,15 @@ fn spread(source: IpNet) -> u16 {
     (((1_u32 << host_bits.min(16)) - 1) as u16).to_be()
 }
 
-fn tunnel(source: IpNet, backend: IpAddr, direct: Backend) -> Option<Backend> {
-    let spread = spread(source);
+fn tunnel(kind: Tunnel, source: IpNet, backend: IpAddr, direct: Backend) -> Option<Backend> {
+    let (spread, route) = (spread(source), Route::through(kind, Family::of(backend)));
     match (source.network(), backend) {
         (IpAddr::V4(from), IpAddr::V4(to)) => {
             let addresses = [from.octets(), to.octets()];
-            let fixed = [Backend::IPV4_START, Backend::IPV4_FLAGS, [Backend::HOP_LIMIT, 0]];
+            let fixed = [[Backend::IPV4_START, 0], Backend::IPV4_FLAGS, [Backend::HOP_LIMIT, 0]];
             let sum = fixed.map(u16::from_le_bytes).into_iter().fold(Sum::default(), Sum::with);
             Some(Backend {
-                route: Route::IN_IPV4,
+                route,
                 addresses: [bytemuck::must_cast(addresses), 0, 0, 0],
                 header_sum: sum.with_all(&addresses.map(u32::from_le_bytes)).partial(),
                 spread,
@@ -87,8 +98,9 @@ fn tunnel(source: IpNet, backend: IpAddr, direct: Backend) -> Option<Backend> {
             })
         }
         (IpAddr::V6(from), IpAddr::V6(to)) => {
-            let addresses = bytemuck::must_cast([from.octets(), to.octets()]);
-            Some(Backend { route: Route::IN_IPV6, addresses, spread, ..direct })
+            let words: [u32; 8] = bytemuck::must_cast([from.octets(), to.octets()]);
+            let (addresses, sum) = (bytemuck::must_cast(words), Sum::default().with_all(&words));
+            Some(Backend { route, addresses, header_sum: sum.partial(), spread, ..direct })
         }
         _ => None,
     }

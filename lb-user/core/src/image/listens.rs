@@ -1,23 +1,18 @@
-//! The perfect hash from address and port to lane ("hash and displace").
+//! The perfect hash from address and port to lane.
 
 use std::{
-    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
     sync::Arc,
 };
 
-use bytemuck::Zeroable;
 use lb_common::{
     flow::Family,
-    image::{AddressInfo, Directory, Lane, Listen, ListenKey},
+    image::{AddressInfo, Lane, Listen, ListenKey, PerfectHash},
 };
 
-use super::{CACHE_LINE, put, slice_mut};
-use crate::{
-    config::{Protocol, ServiceConfig},
-    table::hash_keys,
-};
+use super::{perfect::Placement, put};
+use crate::config::{Protocol, ServiceConfig};
 
 pub(crate) struct ListenIndex {
     keys: Vec<Key>,
@@ -39,14 +34,6 @@ enum Target {
 
 /// A service's index, and a protocol.
 type LaneOf = (usize, Protocol);
-
-struct Placement {
-    /// With only its hash and masks set.
-    directory: Directory,
-    displacements: Vec<u16>,
-    /// Each key's entry.
-    entries: Vec<u32>,
-}
 
 impl ListenIndex {
     pub fn new(services: &[Arc<ServiceConfig>]) -> Self {
@@ -75,104 +62,45 @@ impl ListenIndex {
             let key = ListenKey::address(Family::of(address));
             Key { address, key, target: Target::Address(ranges) }
         }));
-        Self { placement: Placement::find(&keys), keys, range_count }
-    }
-
-    fn entry_count(&self) -> usize {
-        self.placement.directory.listen_mask as usize + 1
+        let hashed = keys.iter().map(|it| (it.address.into(), Family::of(it.address), it.key.0));
+        Self { placement: Placement::find(&hashed.collect::<Vec<_>>()), keys, range_count }
     }
 
     pub fn size(&self) -> u64 {
-        let displacements =
-            size_of_val(&*self.placement.displacements).next_multiple_of(CACHE_LINE);
-        ((self.entry_count() + self.range_count) * size_of::<Listen>() + displacements) as u64
+        self.placement.size::<Listen>() + (self.range_count * size_of::<Listen>()) as u64
     }
 
-    /// Writes [`ListenIndex::size`] bytes from `start`, and returns a directory that finds them.
+    /// Writes [`ListenIndex::size`] bytes from `start`.
     pub(super) fn write(
         &self,
         bytes: &mut [u8],
         start: u64,
         own_addresses: &BTreeSet<IpAddr>,
         lane: impl Fn(usize, Protocol) -> Lane,
-    ) -> Directory {
-        let offset_of = |entry: usize| start + (entry * size_of::<Listen>()) as u64;
-        let listens: &mut [Listen] = slice_mut(bytes, start, self.entry_count() + self.range_count);
-        listens.fill(Listen::zeroed());
-        let mut next_range = self.entry_count();
-
-        for (Key { address, key, target }, &entry) in self.keys.iter().zip(&self.placement.entries)
-        {
+    ) -> PerfectHash {
+        let ranges_start = start + self.placement.size::<Listen>();
+        let mut all_ranges = Vec::with_capacity(self.range_count);
+        let listens = self.keys.iter().map(|Key { address, key, target }| {
             let listen = |key, last, lane| Listen { address: (*address).into(), key, last, lane };
             let value = match target {
                 Target::Port((service, protocol)) => lane(*service, *protocol),
                 Target::Address(ranges) => {
                     let info = AddressInfo {
-                        ranges: offset_of(next_range),
+                        ranges: ranges_start + size_of_val(&*all_ranges) as u64,
                         range_count: ranges.len() as u32,
                         host_holds: own_addresses.contains(address).into(),
                         reserved: [0; 3],
                     };
                     for &(first, last, (service, protocol)) in ranges {
-                        listens[next_range] = listen(first, last, lane(service, protocol));
-                        next_range += 1;
+                        all_ranges.push(listen(first, last, lane(service, protocol)));
                     }
                     bytemuck::must_cast(info)
                 }
             };
-            listens[entry as usize] = listen(*key, *key, value);
-        }
-        let displacements = offset_of(next_range);
-        put(bytes, displacements, &self.placement.displacements);
-        Directory { listens: start, displacements, ..self.placement.directory }
-    }
-}
-
-impl Placement {
-    /// Up to this many keys get a table so sparse that packets need not read a displacement.
-    const FEW: usize = 64;
-
-    fn find(keys: &[Key]) -> Self {
-        let (entries, groups) = match keys.len() {
-            few @ ..=Self::FEW => ((few * few / 4).max(2 * few), 1),
-            many => (2 * many, many / 2),
-        };
-        // Either shape suits more than one hash in ten.
-        let attempts = (0..).map(|attempt| Directory {
-            listen_hash: hash_keys(attempt),
-            listen_mask: entries.next_power_of_two() as u32 - 1,
-            group_mask: groups.next_power_of_two() as u32 - 1,
-            ..Directory::zeroed()
+            listen(*key, *key, value)
         });
-        attempts.filter_map(|directory| Self::with(directory, keys)).next().expect("endless")
-    }
-
-    fn with(directory: Directory, keys: &[Key]) -> Option<Self> {
-        let mut groups = vec![Vec::new(); directory.group_mask as usize + 1];
-        for (index, Key { address, key, .. }) in keys.iter().enumerate() {
-            let (group, entry) =
-                directory.group_and_entry(&(*address).into(), Family::of(*address), *key);
-            let group = &mut groups[group as usize];
-            if group.iter().any(|&(_, other)| other == entry) {
-                return None;
-            }
-            group.push((index, entry));
-        }
-
-        let mut displacements = vec![0; groups.len()];
-        let mut entries = vec![0; keys.len()];
-        let mut taken = vec![false; directory.listen_mask as usize + 1];
-        let mut largest_first: Vec<_> = groups.iter().zip(&mut displacements).collect();
-        largest_first.sort_by_key(|(group, _)| Reverse(group.len()));
-        for (group, displacement) in largest_first {
-            let fits = |by: &u32| group.iter().all(|(_, entry)| !taken[(entry ^ by) as usize]);
-            let by = (0..=directory.listen_mask).find(fits)?;
-            *displacement = by as u16;
-            for &(index, entry) in group {
-                entries[index] = entry ^ by;
-                taken[(entry ^ by) as usize] = true;
-            }
-        }
-        Some(Self { directory, displacements, entries })
+        let table = self.placement.write(bytes, start, listens);
+        put(bytes, ranges_start, &all_ranges);
+        table
     }
 }

@@ -2,7 +2,10 @@
 
 mod adopt;
 mod backend;
+mod links;
 mod listens;
+mod perfect;
+mod server_ids;
 mod service;
 mod space;
 mod way_back;
@@ -13,9 +16,13 @@ pub use adopt::{AdoptError, adopt, header};
 use bytemuck::Pod;
 use lb_common::{
     hash::FlowHash,
-    image::{Directory, Header, LAYOUT_VERSION, Lane, MAGIC, MAX_FLAT_SIZE, NatDirectory},
+    image::{
+        BLOCK_ALIGN, Directory, Header, LAYOUT_VERSION, Lane, MAGIC, MAX_FLAT_SIZE, NatDirectory,
+    },
     nat::WAYS,
 };
+use links::LinkTables;
+pub(crate) use links::Presence;
 pub(crate) use listens::ListenIndex;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -161,7 +168,9 @@ fn write_directory(
         services: services.iter().map(|placed| placed.manifest.clone()).collect(),
     });
     let index = &balancer.blueprint.index;
-    let head = size_of::<Directory>().next_multiple_of(CACHE_LINE) as u64;
+    let links = LinkTables::new(&balancer.presence);
+    const { assert!(size_of::<Directory>() as u64 <= BLOCK_ALIGN) };
+    let head = BLOCK_ALIGN + links.size();
     let block = space.take(head + index.size() + manifest.len() as u64)?;
 
     let lane = |service: usize, protocol| {
@@ -175,7 +184,8 @@ fn write_directory(
         slot_hash: slot_hash(seed),
         manifest: block.start + head + index.size(),
         manifest_length: manifest.len() as u64,
-        ..index.write(bytes, block.start + head, &balancer.own_addresses, lane)
+        links: links.write(bytes, block.start + BLOCK_ALIGN),
+        listens: index.write(bytes, block.start + head, &balancer.presence.own_addresses, lane),
     };
     put(bytes, directory.manifest, &manifest);
     put(bytes, block.start, &[directory]);

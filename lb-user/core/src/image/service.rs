@@ -1,16 +1,18 @@
-//! A service's block. For each lane: its backends, last first, then its slots, then its
-//! unsettled slots' clocks. The manifest follows, and then NAT's source addresses.
+//! A service's block. For each lane: any extras, its backends, last first, then its slots, then
+//! its unsettled slots' clocks. The manifest follows, NAT's source addresses, and QUIC's IDs.
 
 use std::{sync::Arc, time::Duration};
 
 use bytemuck::Zeroable;
-use lb_common::image::{Backend, Lane, Number, Slot};
+use lb_common::image::{BLOCK_ALIGN, Backend, Extras, Lane, Number, Slot};
 use serde::{Deserialize, Serialize};
 
 use super::{
     CACHE_LINE, Full, Placed,
     backend::{Sources, record},
-    json, put, slice_mut,
+    json, put,
+    server_ids::IdTable,
+    slice_mut,
     space::Space,
 };
 use crate::{
@@ -66,6 +68,8 @@ fn lay_out(service: &Service) -> (Vec<LaneLayout>, u64) {
                 ..=256 => 0,
                 _ => 1,
             };
+            // Twice the room, as extras are aligned.
+            reserve(if reads_ids(service, lane) { 2 * BLOCK_ALIGN as usize } else { 0 });
             let table = reserve(state.members.len() * size_of::<Backend>());
             let unsettled = reserve(state.table.len() << slot_shift);
             reserve(lane.unsettled.len() * size_of::<Unsettled>());
@@ -73,6 +77,10 @@ fn lay_out(service: &Service) -> (Vec<LaneLayout>, u64) {
         })
         .collect();
     (layouts, end)
+}
+
+fn reads_ids(service: &Service, lane: &LaneState) -> bool {
+    lane.protocol == Protocol::Udp && service.config.quic_id_length.is_some()
 }
 
 /// About how long the service's block is.
@@ -101,7 +109,10 @@ impl<'a> ServiceBlock<'a> {
         let sources = Sources::of(self.service);
         let sources_start =
             (tables_length + manifest.len() as u64).next_multiple_of(CACHE_LINE as u64);
-        let block = space.take(sources_start + size_of_val(&*sources.all) as u64)?;
+        let ids = IdTable::of(self.service);
+        let ids_start =
+            sources_start + size_of_val(&*sources.all).next_multiple_of(CACHE_LINE) as u64;
+        let block = space.take(ids_start + ids.as_ref().map_or(0, IdTable::size))?;
         put(bytes, block.start + sources_start, &sources.all);
         let manifest_start = block.start + tables_length;
         put(bytes, manifest_start, &manifest);
@@ -126,6 +137,10 @@ impl<'a> ServiceBlock<'a> {
             }
             write_slots(bytes, &lane, &state.table, &lane_state.unsettled);
             put(bytes, block.start + layout.unsettled, &lane_state.unsettled);
+            if let Some(ids) = ids.as_ref().filter(|_| lane.reads_ids()) {
+                let server_ids = ids.write(bytes, block.start + ids_start);
+                put(bytes, lane.extras_offset(), &[Extras { server_ids }]);
+            }
             lanes.push(lane);
         }
         let manifest = manifest_start..manifest_start + manifest.len() as u64;
@@ -150,7 +165,8 @@ impl<'a> ServiceBlock<'a> {
             epoch_shift: epoch_shift as u8,
             header_length: if state.protocol == Protocol::Tcp { 20 } else { 8 },
             protocol: state.protocol.number(),
-            translates: (state.recording == Recording::Nat).into(),
+            traits: u8::from(state.recording == Recording::Nat) * Lane::TRANSLATES
+                + u8::from(reads_ids(self.service, state)) * Lane::READS_IDS,
             lone: lone.into(),
             ..slots
         }

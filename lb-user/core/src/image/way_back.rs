@@ -3,7 +3,12 @@
 use bytemuck::Zeroable;
 use lb_common::image::{Exit, List, NatDirectory, ReturnRoute};
 
-use super::{Block, Full, put, slice_mut, space::Space};
+use super::{
+    Block, Full,
+    links::{span, tag},
+    put, slice_mut,
+    space::Space,
+};
 use crate::{
     network::Mac,
     way_back::{Stretch, Way, WayBack},
@@ -38,15 +43,12 @@ pub(super) fn write(
 }
 
 fn return_route(first: u128, stretch: &Stretch) -> ReturnRoute {
-    let halves = |number: u128| [(number >> 64) as u64, number as u64];
-    let route =
-        ReturnRoute { first: halves(first), last: halves(stretch.last), ..Zeroable::zeroed() };
+    let route = ReturnRoute { span: span(first, stretch.last), ..Zeroable::zeroed() };
     match stretch.way {
-        Way::Direct { to, from, egress, mtu, .. } => {
-            ReturnRoute { exit: exit(to, from, egress), mtu: mtu.into(), ..route }
+        Way::Direct { to, from, egress, vlan, mtu } => {
+            ReturnRoute { exit: exit(to, from, egress), tag: tag(vlan), mtu, ..route }
         }
         Way::Kernel => route,
-        Way::Source => ReturnRoute { is_source: 1, ..route },
     }
 }
 

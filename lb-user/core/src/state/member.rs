@@ -24,6 +24,7 @@ pub struct Setup {
     pub forward: Forward,
     pub checks: Arc<[Check]>,
     pub sources: Vec<IpNet>,
+    pub quic_id_length: Option<u8>,
 }
 
 impl Setup {
@@ -55,6 +56,10 @@ pub struct Member {
     pub address: IpAddr,
     pub port: Option<u16>,
     pub weight: u16,
+    /// Its server ID in QUIC's connection IDs.
+    pub(crate) id: Option<u128>,
+    /// While it is leaving and has an ID: its packets so far, and when that count last rose.
+    heard: Option<(u64, Moment)>,
     counter: u32,
     /// What its checks say. `None` before their first results.
     pub(crate) checked: Option<Health>,
@@ -113,6 +118,8 @@ impl Member {
             address: backend.address,
             port: backend.port,
             weight: backend.weight,
+            id: backend.id,
+            heard: None,
             counter,
             checked: None,
             next_hop: unresolved(),
@@ -184,6 +191,21 @@ impl Member {
         }
         self.update_condition(now);
         due
+    }
+
+    /// Whether it is leaving and may still have connections that go by its ID. No table has
+    /// those, so only its count of `packets` can tell.
+    pub(super) fn is_heard_from(&mut self, packets: u64, config: &ServiceConfig, now: Now) -> bool {
+        /// QUIC's customary idle timeout, for a service that forgets datagrams sooner.
+        const LEAST_SILENCE: Duration = Duration::from_secs(30);
+        let may_have_any = self.id.is_some()
+            && self.leaving.is_some()
+            && !self.empty
+            && !self.is_cut(Protocol::Tcp);
+        let unchanged = self.heard.filter(|(before, _)| *before == packets);
+        self.heard = may_have_any.then(|| unchanged.unwrap_or((packets, now.moment)));
+        let silence = config.idle_timeout.udp.max(LEAST_SILENCE);
+        self.heard.is_some_and(|(_, since)| now.moment <= now.hz.after(since, silence))
     }
 
     /// No check ran while there was no controller, so it may have recovered long ago.

@@ -9,7 +9,7 @@ mod plan;
 mod reload;
 mod service;
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+use std::{net::IpAddr, sync::Arc};
 
 pub use blueprint::Blueprint;
 pub use drain::{Drains, Selection, UnknownName};
@@ -22,10 +22,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub use service::{Service, ServiceState};
 
 use crate::{
+    columns::Counts,
     config::{Config, Protocol},
     facts::Facts,
     flows::Census,
     health::{Health, Probe},
+    image::Presence,
     time::Now,
     way_back::WayBack,
 };
@@ -36,7 +38,7 @@ pub struct Balancer {
     /// In the blueprint's order.
     pub(crate) services: Vec<Arc<Service>>,
     pub(crate) next_lane: u32,
-    pub(crate) own_addresses: Arc<BTreeSet<IpAddr>>,
+    pub(crate) presence: Arc<Presence>,
     pub(crate) way_back: Arc<WayBack>,
 }
 
@@ -71,7 +73,7 @@ impl Balancer {
     pub fn step(&self, facts: &impl Facts, now: Now, scope: Scope) -> Self {
         let mut next = self.clone();
         if matches!(scope, Scope::All | Scope::Configuration) {
-            next.own_addresses = facts.network().own_addresses.clone();
+            next.presence = Arc::new(Presence::new(self.config(), facts.network()));
             let way_back = WayBack::new(self.config(), facts.network());
             if way_back != *self.way_back {
                 next.way_back = Arc::new(way_back);
@@ -98,11 +100,11 @@ impl Balancer {
 
     /// Settles the slots and releases the backends that a sweep found no flows for.
     #[must_use]
-    pub fn conclude(&self, census: &Census, now: Now) -> Self {
+    pub fn conclude(&self, census: &Census, counts: &impl Counts, now: Now) -> Self {
         let mut next = self.clone();
         for (index, service) in next.services.iter_mut().enumerate() {
             if let Some(lanes) = census.conclusive(index, service)
-                && let Some(concluded) = service.conclude(lanes, now)
+                && let Some(concluded) = service.conclude(lanes, counts, now)
             {
                 *service = Arc::new(concluded);
             }
@@ -113,7 +115,7 @@ impl Balancer {
     /// Whether a step or a conclusion gave this back as it was.
     pub fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.blueprint, &other.blueprint)
-            && self.own_addresses == other.own_addresses
+            && self.presence == other.presence
             && Arc::ptr_eq(&self.way_back, &other.way_back)
             && self.services.iter().zip(&other.services).all(|(a, b)| Arc::ptr_eq(a, b))
     }

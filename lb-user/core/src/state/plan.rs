@@ -120,6 +120,7 @@ fn service_changes(old: &ServiceConfig, new: &ServiceConfig) -> Vec<String> {
         ("table_size", old.table_size != new.table_size),
         ("check", old.checks != new.checks),
         ("source", old.sources != new.sources),
+        ("quic_lb", old.quic_id_length != new.quic_id_length),
         ("track", old.track != new.track),
         ("idle_timeout", old.idle_timeout != new.idle_timeout),
         ("drain_timeout", old.drain_timeout != new.drain_timeout),
@@ -139,6 +140,9 @@ fn service_changes(old: &ServiceConfig, new: &ServiceConfig) -> Vec<String> {
         if before.endpoint() != backend.endpoint() {
             let (from, to) = (before.endpoint(), backend.endpoint());
             changes.push(format!("backend {name}: address {from} to {to}"));
+        }
+        if before.id != backend.id {
+            changes.push(format!("backend {name}: `id` changed"));
         }
         if before.weight != *weight {
             changes.push(format!("backend {name}: weight {} to {weight}", before.weight));

@@ -110,6 +110,10 @@ pub(super) fn breaking_key(
         (false, false) => {}
         _ => return Some("`forward` to or from NAT"),
     }
+    // A connection that goes by its ID is in no table, and may have left its slot long ago.
+    if old.setup.quic_id_length.is_some_and(|length| config.quic_id_length != Some(length)) {
+        return Some("`quic_lb`");
+    }
     let resized = old.table.len() != config.table_size as usize;
     resized.then_some("`table_size`").or(reseeded.then_some("the hash seed"))
 }
@@ -156,7 +160,7 @@ impl<'a> Reload<'a> {
             blueprint: self.blueprint.clone(),
             services,
             next_lane: self.next_lane,
-            own_addresses: Arc::default(),
+            presence: Arc::default(),
             way_back: Arc::default(),
         })
     }
@@ -180,6 +184,7 @@ impl<'a> Reload<'a> {
                 forward: config.forward,
                 checks: config.checks.clone(),
                 sources: config.sources.clone(),
+                quic_id_length: config.quic_id_length,
             }),
             counters: match old {
                 Some(old) => old.counters,
@@ -228,7 +233,7 @@ impl<'a> Reload<'a> {
             let member = members[number.index()]
                 .get_or_insert_with(|| Member::new(backend, self.columns.take(1), self.now));
             member.name = backend.name.as_str().into();
-            member.weight = backend.weight;
+            (member.weight, member.id) = (backend.weight, backend.id);
             if member.removed.take().is_some() {
                 member.leaving = None;
             }

@@ -10,6 +10,7 @@ use super::{
     member::{Member, Setup},
 };
 use crate::{
+    columns::Counts,
     config::{At, Listen, ServiceConfig},
     facts::Facts,
     flows::LaneCensus,
@@ -170,7 +171,12 @@ impl Service {
     }
 
     /// `None` if nothing changes.
-    pub(super) fn conclude(&self, census: &[LaneCensus], now: Now) -> Option<Self> {
+    pub(super) fn conclude(
+        &self,
+        census: &[LaneCensus],
+        counts: &impl Counts,
+        now: Now,
+    ) -> Option<Self> {
         if !self.is_tracking() {
             return None;
         }
@@ -188,7 +194,9 @@ impl Service {
         }
         for (place, in_use) in members.iter_mut().zip(in_use) {
             if let Some(member) = place {
-                member.empty = !in_use && !member.takes_new;
+                let packets = counts.forwarded(member.counter()).packets;
+                let is_heard = member.is_heard_from(packets, &self.config, now);
+                member.empty = !in_use && !is_heard && !member.takes_new;
                 member.update_condition(now);
             }
             // Nothing names its number now, so another backend may have it.

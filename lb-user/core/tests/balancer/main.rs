@@ -4,5 +4,6 @@
 mod history;
 mod listens;
 mod nat;
+mod quic;
 mod rig;
 mod rules;

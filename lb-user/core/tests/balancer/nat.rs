@@ -108,7 +108,15 @@ impl View<'_> {
         let lane = directory.any_lane(image, &outside.service, Family::V4, key).unwrap();
         let mut out =
             Translation { flow: *outside, shift: 0, is_reused: false, offer: Offer::default() };
-        let request = Request { image, directory, lane, outside, tcp: &tcp, table };
+        let request = Request {
+            image,
+            directory,
+            lane,
+            outside,
+            tcp: &tcp,
+            wish: lb_common::image::Number::NONE,
+            table,
+        };
         if request.follow(&mut out).is_none() && tcp.is_syn() {
             let mut search = Search::default();
             request.begin(&mut search)?;

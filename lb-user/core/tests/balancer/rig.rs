@@ -11,13 +11,17 @@ use std::{
 use bytemuck::Zeroable;
 use lb_common::{
     choose::{Packet, choose, look, slot_hash},
+    counters::CounterId,
     flow::{Address, Family, Flow, Ports, Segment},
     hash::FlowHash,
     image::{Backend, Header, Image, Lane, ListenKey, Route, Table},
+    quic,
     shared::Shared,
     tracking::{Bucket, Details, Tick, Tracker},
+    tunnel::Tunnel,
 };
 use lb_core::{
+    columns::{Counts, Totals},
     config::{self, At, Check, Forward, Protocol},
     facts::Facts,
     flows::{Census, FlowTable, Sizes, Sweep, Tables, Translations},
@@ -67,6 +71,8 @@ pub struct World {
     pub now: u64,
     pub down: BTreeSet<IpAddr>,
     pub failed_records: Mutable<u64>,
+    /// What each backend's counter reads.
+    pub packets: u64,
     buckets: Vec<Bucket>,
     details: Vec<Details>,
     failures: std::cell::RefCell<rustc_hash::FxHashMap<u32, u64>>,
@@ -117,6 +123,20 @@ impl Facts for World {
 
     fn failed_record(&self, cell: u32) -> Moment {
         Moment(self.failures.borrow().get(&cell).copied().unwrap_or(0))
+    }
+}
+
+impl Counts for World {
+    fn forwarded(&self, _: CounterId) -> Totals {
+        Totals { packets: self.packets, bytes: 0 }
+    }
+
+    fn events(&self, _: CounterId) -> u64 {
+        self.failed_records.get()
+    }
+
+    fn all_forwarded(&self) -> u64 {
+        self.packets
     }
 }
 
@@ -299,7 +319,7 @@ impl Rig {
             return false;
         }
         self.census = sweep.finish();
-        self.commit(self.balancer.conclude(&self.census, self.world.moment()));
+        self.commit(self.balancer.conclude(&self.census, &self.world, self.world.moment()));
         true
     }
 
@@ -339,7 +359,15 @@ impl Rig {
     pub fn send(&self, tuple: Tuple, segment: Segment) -> Option<IpAddr> {
         let (image, packet) = (self.memory.bytes(), Sent(tuple, segment));
         let hash = slot_hash(image.directory()?, &packet);
-        address_of(choose(&image, &self.lane(tuple)?, hash, &packet, &self.world)?)
+        let lane = self.lane(tuple)?;
+        address_of(lane.backend(&image, choose(&image, &lane, hash, &packet, &self.world)?)?)
+    }
+
+    /// The backend that a QUIC packet names, if any.
+    pub fn named_by(&self, tuple: Tuple, payload: &[u8]) -> Option<IpAddr> {
+        let (image, lane) = (self.memory.bytes(), self.lane(tuple)?);
+        let number = quic::named(payload, 0, payload.len() as u32, &image, &lane);
+        address_of(lane.backend(&image, number)?)
     }
 
     /// The backend of the flow's live entry, or else its slot's `previous`. Changes nothing.
@@ -351,5 +379,6 @@ impl Rig {
 
 fn address_of(backend: &Backend) -> Option<IpAddr> {
     let destination = Address([(backend.addresses[0] >> 32) as u32, 0, 0, 0]);
-    (backend.route == Route::IN_IPV4).then(|| destination.to_ip(Family::V4))
+    (backend.route == Route::through(Tunnel::Ipip, Family::V4))
+        .then(|| destination.to_ip(Family::V4))
 }

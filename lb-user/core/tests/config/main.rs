@@ -4,6 +4,7 @@ mod documentation;
 mod files;
 mod limits;
 mod nat;
+mod quic;
 mod refusals;
 mod values;
 

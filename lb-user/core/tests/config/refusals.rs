@@ -51,7 +51,7 @@ fn backends() {
     assert_lines_refused(&[
         ("backends = []", "is empty"),
         ("backends = [['10.0.0.1']]", "cannot be a list"),
-        ("backends = '10.0.0.1:8080'", "cannot change; write \"10.0.0.1\""),
+        ("backends = '10.0.0.1:8080'", "only NAT can change; write \"10.0.0.1\""),
         ("backends = '[2001:db8::1]:80'", "has a port"),
         ("backends = '010.0.0.1'", "has no valid IP address"),
         ("backends = '10.0.0.1 1'", "has no valid IP address"),
@@ -103,7 +103,7 @@ fn checks() {
 fn other_service_keys() {
     assert_lines_refused(&[
         ("forward = 'NAT'", "\"full-nat\" (backends need nothing"),
-        ("forward = 'dsr'", "write \"full-nat\", \"dnat\", \"l2\" or \"ipip\""),
+        ("forward = 'dsr'", "write \"full-nat\", \"dnat\", \"l2\", \"ipip\", \"gue\" or \"gre\""),
         ("track = 'on_change'", "did you mean \"on-change\"?"),
         ("backend = '10.0.0.1'", "did you mean \"backends\"?"),
         ("xdp = 'native'", "move it up"),
@@ -127,11 +127,10 @@ fn what_is_not_built_is_never_ignored() {
     for key in ["http", "notify", "announce", "sync", "cluster"] {
         assert_refused(parse(&format!("interface = 'a'\n[{key}]")), "turnout.toml:2", expected);
     }
-    let keys = "sentinel scheduler hash quic_lb sticky min_up when_down slow_start";
+    let keys = "sentinel scheduler hash sticky min_up when_down slow_start";
     let mut lines: Vec<_> = keys.split(' ').map(|key| format!("{key} = 1")).collect();
-    lines.extend(["gue", "GRE"].map(|mode| format!("forward = '{mode}'")));
     lines.extend(["registered", "web-1.example.com:80"].map(|it| format!("backends = '{it}'")));
-    lines.extend(["backup", "id", "slots"].map(|key| format!("backends = {{ {key} = 1 }}")));
+    lines.extend(["backup", "slots"].map(|key| format!("backends = {{ {key} = 1 }}")));
     lines.extend(
         ["https", "grpc", "dns", "redis", "command"]
             .map(|name| format!("check = {{ type = '{name}', other = 1 }}")),

@@ -68,8 +68,16 @@ fn health_drains_slots_flows_and_counters_are_adopted() -> Result<()> {
 
     // The last acknowledgements come a little later, and are counted too.
     let (mut before, mut since) = (Value::Null, Instant::now());
+    let status = |rig: &Rig| {
+        let mut status = rig.turnout.status()?;
+        // The answers to checks never rest.
+        for counter in ["passed", "received"] {
+            status["packets"][counter].take();
+        }
+        anyhow::Ok(status)
+    };
     wait_until("the counters rest", || {
-        let status = rig.turnout.status()?;
+        let status = status(&rig)?;
         if status != before {
             (before, since) = (status, Instant::now());
         }
@@ -77,7 +85,7 @@ fn health_drains_slots_flows_and_counters_are_adopted() -> Result<()> {
     })?;
     rig.restart()?;
 
-    assert_eq!(rig.turnout.status()?, before);
+    assert_eq!(status(&rig)?, before);
     assert_eq!(rig.flows("")?, flows);
     for (backend, state) in (1..).zip(["down", "draining", "draining", "up"]) {
         assert_eq!(rig.backend(backend)?["state"], state);

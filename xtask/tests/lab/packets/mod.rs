@@ -105,6 +105,14 @@ impl Bench {
         assert_eq!(self.program.run(frame).unwrap(), Outcome::Dropped, "{frame:02x?}");
     }
 
+    /// Something other than a tunnel goes back to the sender.
+    #[track_caller]
+    fn assert_refused(&self, frame: &[u8]) {
+        let out = self.sent(frame).unwrap();
+        let [asked, told] = [frame, &out].map(|it| IpSlice::from_slice(&it[ETHERNET..]).unwrap());
+        assert_eq!((&out[..6], told.destination_addr()), (&frame[6..12], asked.source_addr()));
+    }
+
     /// Asserts every drop counter, of the host and of all services: those not named are 0.
     #[track_caller]
     fn assert_drops(&self, expected: &[(&str, u64)]) {

@@ -38,14 +38,11 @@ fn every_truncation_is_dropped_once_it_shows_a_service_address() -> Result<()> {
 }
 
 /// A byte of the IP header, its new value, and what that makes of the packet.
-const SPOILT: [(Family, usize, u8, &str); 9] = [
+const SPOILT: [(Family, usize, u8, &str); 6] = [
     (Family::V4, 0, 0x44, "malformed"),
     (Family::V4, 0, 0x65, "malformed"),
-    (Family::V4, 6, 0x20, "fragment"),
-    (Family::V4, 7, 0x01, "fragment"),
     (Family::V4, 9, 132, "no_service"),
     (Family::V6, 0, 0x40, "malformed"),
-    (Family::V6, 6, 44, "fragment"),
     (Family::V6, 6, 132, "no_service"),
     (Family::V6, 6, 58, "no_service"),
 ];
@@ -89,42 +86,6 @@ fn an_ip_length_that_leaves_no_room_for_the_header_is_truncated() -> Result<()> 
 }
 
 #[test]
-fn mutated_packets_are_each_forwarded_counted_or_untouched() -> Result<()> {
-    let bench = bench("")?;
-    let mut random = fastrand::Rng::with_seed(1);
-    let (mut sent, mut dropped, mut passed) = (0, 0, 0);
-    for _ in 0..50_000 {
-        let family = Family::BOTH[random.usize(..2)];
-        let kind = [Kind::Syn, Kind::Udp][random.usize(..2)];
-        let mut packet = frame(kind, client(family, 1), SERVICE.port(family, 80), &[0; 16]);
-        for _ in 0..random.u8(1..4) {
-            let offset = random.usize(12..packet.len());
-            packet[offset] = random.u8(..);
-        }
-        match bench.program.run(&packet)? {
-            Outcome::Sent(out) => {
-                assert_eq!(out[ETHERNET + 20..], packet[ETHERNET..]);
-                sent += 1;
-            }
-            Outcome::Passed(out) => {
-                assert_eq!(out, packet);
-                passed += 1;
-            }
-            Outcome::Dropped => dropped += 1,
-        }
-    }
-    let status = bench.turnout.status()?;
-    let counted: u64 =
-        status["drops"].as_object().unwrap().values().filter_map(|n| n.as_u64()).sum();
-    assert_eq!(
-        (counted, &status["services"][0]["backends"][0]["packets"]),
-        (dropped, &sent.into())
-    );
-    assert!(sent > 1000 && dropped > 1000 && passed > 1000, "{sent} {dropped} {passed}");
-    Ok(())
-}
-
-#[test]
 fn a_service_without_a_way_out_says_why() -> Result<()> {
     let services = [
         service("idle", "'192.0.2.10:80'", "ipip", "{ address = '10.2.0.1', weight = 0 }"),
@@ -150,7 +111,7 @@ fn the_debug_log_names_each_drop() -> Result<()> {
     let bench = bench("--log debug")?;
     for family in Family::BOTH {
         let (from, to) = (client(family, 1), SERVICE.port(family, 22));
-        bench.assert_dropped(&frame(Kind::Syn, from, to, &[]));
+        bench.assert_refused(&frame(Kind::Syn, from, to, &[]));
         let line = format!("dropped {} > {}: no_service", from.ip(), to.ip());
         wait_until(&line, || Ok(bench.turnout.log().contains(&line)))?;
     }

@@ -145,7 +145,7 @@ fn each_address_port_and_range_leads_to_its_service() -> Result<()> {
             Some(n) => {
                 assert_eq!(bench.tunnelled(&packet)?.backend, IpAddr::from([10, 2, 0, n]), "{to}")
             }
-            None => bench.assert_dropped(&packet),
+            None => bench.assert_refused(&packet),
         }
     }
     bench.assert_drops(&[("no_service", 4)]);

@@ -13,17 +13,18 @@ mod time;
 
 use aya_ebpf::{
     btf_maps::{Array, PerCpuArray},
+    helpers::bpf_get_prandom_u32,
     macros::btf_map,
 };
 pub use counters::count;
-pub use hand_over::{Stage, hand_to_controller, jump};
+pub use hand_over::{Stage, jump, send_to_controller};
 pub use image::{Flat, Mapped, Paged};
-pub use tables::{FlowTable, Translations};
-pub use time::{Rationed, may_send, publish_clock};
+pub use tables::{FlowTable, Translations, fragment_cell};
+pub use time::{Rationed, may_send, now, publish_clock};
 
 use crate::{
     compose::{BODY_WORDS, Body},
-    nat::Scratch,
+    scratch::Scratch,
 };
 
 #[btf_map(name = "scratch")]
@@ -39,6 +40,12 @@ pub fn scratch() -> Option<&'static mut Scratch> {
 #[inline(always)]
 pub fn body() -> Option<&'static mut Body> {
     own(&BODY, 0)
+}
+
+#[inline(always)]
+pub fn random() -> u32 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_get_prandom_u32() }
 }
 
 #[inline(always)]

@@ -1,14 +1,18 @@
-//! The two tables of flows.
+//! The two tables of flows, and that of fragments.
 
 use aya_ebpf::{btf_maps::Array, macros::btf_map};
 use lb_common::{
+    fragments,
     image::Lane,
     nat::{Extension, NatTable, Record},
     shared::Shared,
     tracking::{Bucket, Details, Tick, Tracker},
 };
 
-use super::{count, shared, time::ticks};
+use super::{
+    count, shared,
+    time::{now, ticks},
+};
 
 #[btf_map(name = "buckets")]
 static BUCKETS: Array<[u64; size_of::<Bucket>() / 8], 1> = Array::new();
@@ -22,7 +26,7 @@ pub struct FlowTable;
 impl Tracker for FlowTable {
     #[inline(always)]
     fn now(&self) -> Tick {
-        ticks() as Tick
+        now()
     }
 
     #[inline(always)]
@@ -37,7 +41,7 @@ impl Tracker for FlowTable {
 
     #[inline(always)]
     fn count_failed_record(&self, lane: &Lane) {
-        count(lane.counters.failed_records(), 0);
+        count(lane.counters.failed_records(), 0, 1);
     }
 
     #[inline(always)]
@@ -60,7 +64,7 @@ pub struct Translations;
 impl NatTable for Translations {
     #[inline(always)]
     fn now(&self) -> Tick {
-        ticks() as Tick
+        now()
     }
 
     #[inline(always)]
@@ -77,4 +81,12 @@ impl NatTable for Translations {
     fn index(&self, bucket: u32) -> Option<&Bucket> {
         shared(&INDEX, bucket)
     }
+}
+
+#[btf_map(name = "fragments")]
+static FRAGMENTS: Array<[u64; 2], 1> = Array::new();
+
+#[inline(always)]
+pub fn fragment_cell(index: u32) -> Option<&'static fragments::Cell> {
+    shared(&FRAGMENTS, index)
 }

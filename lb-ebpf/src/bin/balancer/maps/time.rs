@@ -5,7 +5,7 @@ use aya_ebpf::{
     helpers::generated::bpf_jiffies64,
     macros::btf_map,
 };
-use lb_common::shared::Shared;
+use lb_common::{shared::Shared, slow::Errand, tracking::Tick};
 
 use super::{own, shared};
 
@@ -18,14 +18,19 @@ static CLOCK: Array<u64, 1> = Array::new();
 #[btf_map(name = "barrier")]
 static BARRIER: ArrayOfMaps<Array<u64, 1>, 1> = ArrayOfMaps::new();
 
-/// For each CPU and each [`Rationed`]: the latest tick, and how many were sent in it.
+/// For each CPU and each [`Rationed`]: the latest period, and how many were sent in it.
 #[btf_map(name = "rations")]
-static RATIONS: PerCpuArray<[u64; 2], 3> = PerCpuArray::new();
+static RATIONS: PerCpuArray<[u64; 2], { 2 + Errand::COUNT }> = PerCpuArray::new();
 
 #[inline(always)]
 pub(super) fn ticks() -> u64 {
     // SAFETY: the helper has no preconditions.
     unsafe { bpf_jiffies64() }
+}
+
+#[inline(always)]
+pub fn now() -> Tick {
+    ticks() as Tick
 }
 
 #[inline(always)]
@@ -37,19 +42,30 @@ pub fn publish_clock() {
 
 /// Packets that a sender can provoke, and so are limited.
 #[derive(Clone, Copy)]
-pub enum Rationed {
-    Errors,
-    Resets,
-    Unrouted,
+pub struct Rationed {
+    index: u32,
+    /// The ration is given out for `1 << period_shift` ticks at once.
+    period_shift: u32,
 }
 
-/// Whether this CPU may send another in this tick.
+impl Rationed {
+    pub const ERRORS: Self = Self { index: 0, period_shift: 0 };
+    pub const RESETS: Self = Self { index: 1, period_shift: 0 };
+
+    /// The fragments of a large datagram come in one burst. No errand can starve another.
+    #[inline(always)]
+    pub fn slow(errand: Errand) -> Self {
+        Self { index: errand.0.wrapping_add(2), period_shift: 4 }
+    }
+}
+
+/// Whether this CPU may send another now.
 #[inline(always)]
 pub fn may_send(kind: Rationed) -> bool {
     const PER_TICK: u64 = 64;
-    let Some([tick, count]) = own::<_, [u64; 2], _>(&RATIONS, kind as u32) else { return false };
-    let now = ticks();
-    *count = if *tick == now { *count + 1 } else { 1 };
-    *tick = now;
-    *count <= PER_TICK
+    let Some([period, count]) = own::<_, [u64; 2], _>(&RATIONS, kind.index) else { return false };
+    let now = ticks() >> kind.period_shift;
+    *count = if *period == now { *count + 1 } else { 1 };
+    *period = now;
+    *count <= PER_TICK << kind.period_shift
 }

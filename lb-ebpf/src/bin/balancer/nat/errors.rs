@@ -4,37 +4,34 @@
 use lb_common::{
     checksum::Sum,
     counters::{CounterId, DropReason},
-    flow::{Family, Flow, TCP, UDP},
-    image::{Backend, Directory, Image, NatTarget},
-    nat::{Reply, Request, Translation},
+    flow::{Family, Flow, UDP},
+    headers::{ETHERNET, Headers, plain_length},
+    image::{Backend, Directory, Image, NatTarget, Number},
+    nat::{Reply, Request},
 };
 
 use super::{
-    Scratch, lane_of, leave,
-    packet::Parsed,
+    leave,
     rewrite::{moved, shifted},
     route_to_client, to_client,
 };
 use crate::{
     compose::Fields,
-    frame::{ETHERNET, Frame},
-    icmp::{Problem, QUOTE},
+    frame::Frame,
+    icmp::QUOTE,
     maps::{self, Translations, count},
-    parse::{Ip, Ipv4, Ipv6},
-    verdict::{Action, PASS, drop},
+    rare::lane_of,
+    scratch::Scratch,
+    verdict::{Action, drop},
 };
 
 /// What is kept of a quote after its IP header.
 const KEPT_WORDS: usize = (QUOTE as usize - 40) / 4;
 
-/// An error as it came. The quote's headers are in [`Scratch::packet`].
+/// An error as it is to go on.
 pub struct Error {
-    problem: Problem,
     /// From the one who reports it to the one who is told.
     flow: Flow,
-    /// Where the quote's transport header lies in the frame, and how much follows.
-    start: u32,
-    length: u32,
     /// Its service's.
     counters: CounterId,
 }
@@ -45,40 +42,18 @@ pub fn translate(
     image: &impl Image,
     directory: &Directory,
     scratch: &mut Scratch,
-) -> Action {
-    if read(frame, scratch).is_none() {
-        return PASS;
+) -> Option<Action> {
+    if !scratch.quote.has_ports() || scratch.quote.piece.is_later() {
+        return None;
     }
     let Some(backend) = about_a_reply(image, directory, scratch) else {
         return about_a_request(frame, image, directory, scratch);
     };
     if backend.mtu == 0 || write::<2>(frame, scratch).is_none() {
-        return drop(frame, scratch.error.counters, DropReason::NoRoute);
+        return Some(drop(frame, scratch.nat.error.counters, DropReason::NoRoute));
     }
-    count(backend.counter, frame.packet_length() as u32);
-    leave(frame, &backend.exit)
-}
-
-#[inline(never)]
-fn read(frame: Frame, scratch: &mut Scratch) -> Option<()> {
-    let Scratch { packet, error, .. } = scratch;
-    let (family, end) = (packet.flow.family, ETHERNET as u32 + packet.length);
-    let (icmp, quote) = (frame.at::<8>(packet.transport())?, packet.transport() + 8);
-    error.problem = Problem::read(
-        family,
-        icmp.get::<0, _>(),
-        icmp.get::<1, _>(),
-        u32::from_be(icmp.get::<4, _>()),
-    )?;
-    error.flow = packet.flow;
-    match family {
-        Family::V4 => packet.read_ip(Ipv4::at(frame, quote)?),
-        Family::V6 => packet.read_ip(Ipv6::at(frame, quote)?),
-    }?;
-    error.start = quote as u32 + packet.header_length;
-    error.length = end.checked_sub(error.start)?.min(4 * KEPT_WORDS as u32);
-    let is_for_the_sender = error.flow.service.is(&packet.flow.client, family);
-    (error.length >= 8 && is_for_the_sender && matches!(packet.protocol, TCP | UDP)).then_some(())
+    count(backend.counter, 1, frame.length().wrapping_sub(ETHERNET));
+    Some(leave(frame, &backend.exit, backend.tag))
 }
 
 /// From the clients' side. Readies the error for the backend that it returns.
@@ -88,21 +63,19 @@ fn about_a_reply<'a>(
     directory: &'a Directory,
     scratch: &mut Scratch,
 ) -> Option<&'a Backend> {
-    let Scratch { packet, out, error, .. } = scratch;
-    out.flow = packet.flow.reversed();
-    let lane =
-        lane_of(image, directory, &out.flow, packet.protocol).filter(|l| l.translates != 0)?;
-    let (outside, tcp) = (&out.flow, &packet.tcp);
+    let (Scratch { packet, quote, out, nat, .. }, wish) = (scratch, Number::NONE);
+    out.flow = quote.flow.reversed();
+    let lane = lane_of(image, directory, &out.flow, quote.protocol).filter(|l| l.translates())?;
+    let (outside, tcp) = (&out.flow, &quote.tcp);
     let (found, backend) =
-        Request { image, directory, lane, outside, tcp, table: &Translations }.look()?;
-    let reporter = error.flow.client;
-    error.flow = found.inside(&Translations)?;
-    (out.flow, out.shift) = (error.flow.reversed(), found.record.shift.load());
+        Request { image, directory, lane, outside, tcp, wish, table: &Translations }.look()?;
+    nat.error.flow = found.inside(&Translations)?;
+    (out.flow, out.shift) = (nat.error.flow.reversed(), found.record.shift.load());
     // A backend that sees its clients' addresses sees their routers' too.
     if NatTarget::of(backend).sources.count == 0 && out.flow.family == packet.flow.family {
-        error.flow.client = reporter;
+        nat.error.flow.client = packet.flow.client;
     }
-    error.counters = lane.counters;
+    nat.error.counters = lane.counters;
     Some(backend)
 }
 
@@ -113,45 +86,45 @@ fn about_a_request(
     image: &impl Image,
     directory: &Directory,
     scratch: &mut Scratch,
-) -> Action {
-    let Scratch { packet, out, error, .. } = scratch;
-    out.flow = packet.flow;
-    let Some(reply) = Reply::look(image, directory, packet.protocol, &Translations, out) else {
-        return PASS;
-    };
+) -> Option<Action> {
+    let Scratch { quote, out, nat, .. } = scratch;
+    out.flow = quote.flow;
+    let reply = Reply::look(image, directory, quote.protocol, &Translations, out)?;
     out.shift = out.shift.wrapping_neg();
-    error.flow = out.flow.reversed();
-    let route = route_to_client(image, directory, reply.found.record, &error.flow);
-    match write::<1>(frame, scratch) {
-        Some(()) => to_client(frame, route, reply.lane.counters),
+    nat.error.flow = out.flow.reversed();
+    let route = route_to_client(image, directory, reply.found.record, &nat.error.flow);
+    Some(match write::<1>(frame, scratch) {
+        Some(()) => {
+            to_client(frame, route, reply.lane.counters, frame.length().wrapping_sub(ETHERNET))
+        }
         None => drop(frame, reply.lane.counters, DropReason::NoRoute),
-    }
+    })
 }
 
 /// `SHIFTED` is the word of the TCP header that counts the client's bytes.
 #[inline(always)]
 fn write<const SHIFTED: usize>(frame: Frame, scratch: &mut Scratch) -> Option<()> {
-    let Scratch { packet, out, error, .. } = scratch;
-    if out.flow.family != packet.flow.family {
-        error.problem = error.problem.translated(out.flow.family)?;
+    let Scratch { quote, out, problem, .. } = scratch;
+    if out.flow.family != quote.flow.family {
+        let growth = plain_length(Family::V6, quote.piece) - plain_length(Family::V4, quote.piece);
+        *problem = problem.translated(out.flow.family, growth)?;
     }
-    let quoted = requote::<SHIFTED>(frame, packet, out, error);
+    let quoted = requote::<SHIFTED>(frame, scratch);
     (quoted != 0).then_some(())?;
-    error.problem.write(frame, maps::body()?, &error.flow, quoted)
+    scratch.problem.write(frame, maps::body()?, &scratch.nat.error.flow, quoted)
 }
 
 /// Writes the quote in the body, and returns its length, or 0.
 #[inline(never)]
-fn requote<const SHIFTED: usize>(
-    frame: Frame,
-    quoted: &Parsed,
-    out: &Translation,
-    error: &Error,
-) -> u32 {
+fn requote<const SHIFTED: usize>(frame: Frame, scratch: &Scratch) -> u32 {
+    let (Scratch { packet, quote: quoted, out, .. }, start) = (scratch, scratch.quoted_transport());
+    let length =
+        ETHERNET.wrapping_add(packet.length).wrapping_sub(start).min(4 * KEPT_WORDS as u32);
     let Some(body) = maps::body() else { return 0 };
     body.clear();
-    let Parsed { protocol, hop_limit, class, .. } = *quoted;
-    let fields = Fields { length: quoted.payload_length() as u16, protocol, hop_limit, class };
+    let Headers { protocol, hop_limit, class, .. } = *quoted;
+    let fields =
+        Fields { hop_limit, class, ..Fields::new(protocol, quoted.payload_length() as u16) };
     let rest = match out.flow.family {
         Family::V4 => {
             body.0[2..7].copy_from_slice(&fields.ipv4(&out.flow));
@@ -163,7 +136,7 @@ fn requote<const SHIFTED: usize>(
         }
     };
     let Some(header) = rest.first_chunk_mut::<KEPT_WORDS>() else { return 0 };
-    frame.load(error.start as usize, header, error.length as usize);
+    frame.load(start as usize, header, length as usize);
 
     header[0] = out.flow.ports.0;
     if protocol == UDP {
@@ -174,12 +147,12 @@ fn requote<const SHIFTED: usize>(
         }
     } else {
         let mut sum: Sum = moved(header[4] as u16, &quoted.flow, &out.flow);
-        if error.length as usize >= 4 * (SHIFTED + 1) {
+        if length as usize >= 4 * (SHIFTED + 1) {
             header[SHIFTED] = shifted(header[SHIFTED], out.shift, &mut sum);
         }
-        if error.length >= 18 {
+        if length >= 18 {
             header[4] = header[4] & !0xffff | u32::from(sum.checksum());
         }
     }
-    u32::from(out.flow.family.header_length()) + error.length
+    u32::from(out.flow.family.header_length()) + length
 }

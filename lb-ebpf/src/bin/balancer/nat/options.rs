@@ -4,11 +4,11 @@ use core::ops::ControlFlow::{Break, Continue};
 
 use lb_common::{
     checksum::Sum,
+    headers::Headers,
     nat::Offer,
     repeat::{repeat, unknown},
 };
 
-use super::packet::Parsed;
 use crate::{
     compose::{BODY_WORDS, Body},
     frame::{Frame, checked_once},
@@ -56,9 +56,9 @@ fn each(body: &mut Body, mut visit: impl FnMut(&mut [u8; LONGEST])) {
 /// Takes the timestamp out of a SYN, since the backend would compare it with another client's,
 /// and shifts SACK blocks back. Returns what that adds to the checksum's sum.
 #[inline(always)]
-pub fn edit(frame: Frame, packet: &Parsed, shift: u32) -> u32 {
+pub fn edit(frame: Frame, packet: &Headers, shift: u32) -> u32 {
     let is_syn = packet.tcp.is_syn().into();
-    edit_options(frame, packet.transport() as u32 + 20, packet.options_length, shift, is_syn)
+    edit_options(frame, packet.transport() + 20, packet.options_length, shift, is_syn)
 }
 
 checked_once! {
@@ -88,8 +88,8 @@ fn edit_one(option: &mut [u8; LONGEST], shift: u32, is_syn: bool) {
 
 /// What a SYN offers.
 #[inline(always)]
-pub fn read_offer(frame: Frame, packet: &Parsed) -> Offer {
-    Offer::from_word(read_options(frame, packet.transport() as u32 + 20, packet.options_length))
+pub fn read_offer(frame: Frame, packet: &Headers) -> Offer {
+    Offer::from_word(read_options(frame, packet.transport() + 20, packet.options_length))
 }
 
 checked_once! {

@@ -3,31 +3,45 @@
 //! balancer resets the old connection, and sends the SYN again from another port. A half-open
 //! connection is reset by the SYN itself, which is then sent again from the same port.
 
-use lb_common::{flow::flags, nat::Retry};
+use lb_common::{
+    counters::{CounterId, DropReason},
+    flow::flags,
+    nat::Retry,
+    slow::Errand,
+};
 
-use super::{Scratch, options};
+use super::options;
 use crate::{
     answer,
     compose::Tcp,
     frame::Frame,
     maps::{self, Stage},
-    verdict::{Action, CONSUMED},
+    read::read_headers,
+    scratch::Scratch,
+    slow,
+    verdict::{Action, drop},
 };
 
 /// Turns the backend's answer into the client's SYN, which `scratch.out` has the flow of, and
 /// starts over with that.
 #[inline(always)]
-pub fn send_again(frame: Frame, scratch: &mut Scratch, retry: Retry) -> Action {
+pub fn send_again(
+    frame: Frame,
+    scratch: &mut Scratch,
+    retry: Retry,
+    counters: CounterId,
+) -> Action {
     // One packet cannot become two here, so the reset goes by way of the controller.
-    if answer::reset(frame, &scratch.packet.flow, &scratch.packet.tcp).is_some() {
-        maps::hand_to_controller(frame);
+    if answer::reset(frame, &scratch.packet).is_some() {
+        slow::hand_over_copy(frame, Errand::ROUTE, 0);
     }
     if write_syn(frame, scratch, retry).is_some() {
-        scratch.tries_left = Some(retry.offer.tries_left);
+        scratch.nat.tries_left = Some(retry.offer.tries_left);
+        read_headers(frame);
         maps::jump(frame, Stage::Translate);
-        scratch.tries_left = None;
+        scratch.nat.tries_left = None;
     }
-    CONSUMED
+    drop(frame, counters, DropReason::NoFlow)
 }
 
 #[inline(never)]

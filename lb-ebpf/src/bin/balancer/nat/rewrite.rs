@@ -1,19 +1,18 @@
 //! Gives a packet its other addresses and ports, updating its checksums by the difference.
 
-use core::ops::ControlFlow;
-
 use lb_common::{
     checksum::Sum,
-    flow::{Family, Flow, TCP, flags},
+    flow::{Family, Flow, TCP, UDP, flags},
+    headers::{Headers, IPV6_MIN_MTU, Piece, Wire},
     nat::Translation,
-    repeat::{repeat, unknown},
 };
 
-use super::{options, packet::Parsed};
+use super::options;
 use crate::{
-    compose::{BODY_WORDS, Fields},
-    frame::{ETHERNET, Frame, checked_once},
+    compose::{Fields, sum_bytes},
+    frame::{ETHERNET, Frame},
     maps,
+    scratch::Scratch,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -23,17 +22,34 @@ pub enum Direction {
 }
 
 #[inline(never)]
-pub fn rewrite(
-    frame: Frame,
-    packet: &Parsed,
-    out: &Translation,
-    direction: Direction,
-) -> Option<()> {
+pub fn rewrite(frame: Frame, scratch: &Scratch, direction: Direction) -> Option<()> {
+    let Scratch { packet, out, datagram, .. } = scratch;
     match packet.protocol {
-        TCP => rewrite_tcp(frame, packet, out, direction),
-        _ => rewrite_udp(frame, packet, &out.flow),
-    }?;
-    rewrite_ip(frame, packet, &out.flow)
+        _ if packet.piece.is_later() => {}
+        TCP => rewrite_tcp(frame, packet, out, direction)?,
+        _ => rewrite_udp(frame, packet, &out.flow)?,
+    }
+    // Senders that share an address afterwards would confuse each other's fragments.
+    let id = datagram.tag;
+    if packet.flow.family != out.flow.family {
+        return change_family(frame, packet, &out.flow, id);
+    }
+    rewrite_ip(frame, packet, &out.flow)?;
+    if packet.piece.is_fragment() { rewrite_id(frame, packet, id) } else { Some(()) }
+}
+
+/// Whether a fragment can become one of `family`. A UDP checksum that is missing cannot be made
+/// from a part of the datagram (RFC 7915, 4.5).
+#[inline(always)]
+pub fn can_become(frame: Frame, packet: &Headers, family: Family) -> bool {
+    let lacks_checksum = || {
+        packet.protocol == UDP
+            && !packet.piece.is_later()
+            && frame.words(packet.transport()).is_some_and(|[_, rest]| rest >> 16 == 0)
+    };
+    !packet.piece.is_fragment()
+        || ((family == packet.flow.family || packet.has_separable_headers())
+            && (family == Family::V4 || !lacks_checksum()))
 }
 
 /// A transport checksum, carried from `old` to `new`.
@@ -53,12 +69,12 @@ pub fn shifted(number: u32, by: u32, sum: &mut Sum) -> u32 {
 #[inline(always)]
 fn rewrite_tcp(
     frame: Frame,
-    packet: &Parsed,
+    packet: &Headers,
     out: &Translation,
     direction: Direction,
 ) -> Option<()> {
     let mut sum =
-        moved(frame.at::<20>(packet.transport())?.get::<16, _>(), &packet.flow, &out.flow);
+        moved(frame.at::<20>(packet.transport() as usize)?.get::<16, _>(), &packet.flow, &out.flow);
     let edits_options = match direction {
         Direction::Request => out.is_reused && packet.tcp.has(flags::SYN),
         Direction::Reply => out.shift != 0,
@@ -66,7 +82,7 @@ fn rewrite_tcp(
     if edits_options && packet.options_length != 0 {
         sum = sum.with(options::edit(frame, packet, out.shift));
     }
-    let tcp = frame.at::<20>(packet.transport())?;
+    let tcp = frame.at::<20>(packet.transport() as usize)?;
     if out.shift != 0 {
         match direction {
             Direction::Request => tcp.set::<4, _>(shifted(tcp.get::<4, _>(), out.shift, &mut sum)),
@@ -82,8 +98,8 @@ fn rewrite_tcp(
 }
 
 #[inline(always)]
-fn rewrite_udp(frame: Frame, packet: &Parsed, new: &Flow) -> Option<()> {
-    let udp = frame.at::<8>(packet.transport())?;
+fn rewrite_udp(frame: Frame, packet: &Headers, new: &Flow) -> Option<()> {
+    let udp = frame.at::<8>(packet.transport() as usize)?;
     let checksum = udp.get::<6, u16>();
     udp.set::<0, _>(new.ports.0);
     if checksum != 0 {
@@ -91,60 +107,55 @@ fn rewrite_udp(frame: Frame, packet: &Parsed, new: &Flow) -> Option<()> {
     } else if new.family == Family::V6 {
         // RFC 768 lets a sender leave the checksum out, but IPv6 does not (RFC 7915, 4.5).
         let length = packet.payload_length();
-        let sum = sum_bytes(frame, packet.transport() as u32, length);
+        let sum = sum_bytes(frame, packet.transport(), length);
         let pseudo_header = Fields::new(packet.protocol, length as u16).pseudo_header(new);
         let checksum = pseudo_header.with(sum).udp_checksum();
-        frame.at::<8>(packet.transport())?.set::<6, _>(checksum);
+        frame.at::<8>(packet.transport() as usize)?.set::<6, _>(checksum);
     }
     Some(())
 }
 
-checked_once! {
-    /// The sum of some of the frame's bytes.
-    fn sum_bytes(frame, start, length) {
-        const PIECE: u32 = 4 * BODY_WORDS as u32;
-        let mut sum = Sum::default().with(unknown(0));
-        repeat(length.div_ceil(PIECE), |piece| {
-            let Some(body) = maps::body() else { return ControlFlow::Break(()) };
-            let done = piece.wrapping_mul(PIECE);
-            body.clear();
-            let rest = length.wrapping_sub(done).min(PIECE);
-            frame.load(start.wrapping_add(done) as usize, &mut body.0, rest as usize);
-            sum = sum.with(body.sum());
-            ControlFlow::Continue(())
-        });
-        sum.partial().into()
+#[inline(always)]
+fn rewrite_ip(frame: Frame, packet: &Headers, new: &Flow) -> Option<()> {
+    let hop_limit = packet.hop_limit - 1;
+    if new.family == Family::V4 {
+        let ip = frame.at::<20>(ETHERNET)?;
+        // The TTL is the low byte of its word, as words lie here.
+        let sum = Sum::of_checksum(ip.get::<10, _>()).without(1).readdressed(&packet.flow, new);
+        ip.set::<8, _>(hop_limit);
+        ip.set::<10, _>(sum.checksum());
+        ip.part::<12, 8>().set_words([new.client.0[0], new.service.0[0]]);
+    } else {
+        let ip = frame.at::<40>(ETHERNET)?;
+        ip.set::<7, _>(hop_limit);
+        ip.part::<8, 16>().set_words(new.client.0);
+        ip.part::<24, 16>().set_words(new.service.0);
     }
+    Some(())
 }
 
 #[inline(always)]
-fn rewrite_ip(frame: Frame, packet: &Parsed, new: &Flow) -> Option<()> {
-    let hop_limit = packet.hop_limit - 1;
-    match (packet.flow.family, new.family) {
-        (Family::V4, Family::V4) => {
-            let ip = frame.at::<20>(ETHERNET)?;
-            // The TTL is the low byte of its word, as words lie here.
-            let sum = Sum::of_checksum(ip.get::<10, _>()).without(1).readdressed(&packet.flow, new);
-            ip.set::<8, _>(hop_limit);
-            ip.set::<10, _>(sum.checksum());
-            ip.part::<12, 8>().set_words([new.client.0[0], new.service.0[0]]);
-        }
-        (Family::V6, Family::V6) => {
-            let ip = frame.at::<40>(ETHERNET)?;
-            ip.set::<7, _>(hop_limit);
-            ip.part::<8, 16>().set_words(new.client.0);
-            ip.part::<24, 16>().set_words(new.service.0);
-        }
-        _ => change_family(frame, packet, new)?,
+fn rewrite_id(frame: Frame, packet: &Headers, id: u32) -> Option<()> {
+    if packet.flow.family == Family::V4 {
+        let ip = frame.at::<20>(ETHERNET)?;
+        let sum = Sum::of_checksum(ip.get::<10, _>()).without(ip.get::<4, u16>().into());
+        ip.set::<4, _>(id as u16);
+        ip.set::<10, _>(sum.with(id as u16).checksum());
+    } else {
+        frame.at::<4>(ETHERNET - 4 + packet.fragment_end as usize)?.set::<0, _>(id);
     }
     Some(())
 }
 
 /// RFC 7915, 4.1 and 5.1.
-#[inline(never)]
-fn change_family(frame: Frame, packet: &Parsed, new: &Flow) -> Option<()> {
-    frame.grow_head(i32::from(new.family.header_length()) - packet.header_length as i32)?;
-    let Parsed { protocol, class, .. } = *packet;
-    let length = packet.payload_length() as u16;
-    Fields { length, protocol, hop_limit: packet.hop_limit - 1, class }.write(frame, new)
+#[inline(always)]
+fn change_family(frame: Frame, packet: &Headers, new: &Flow, id: u32) -> Option<()> {
+    let Headers { protocol, class, piece, .. } = *packet;
+    let (length, hop_limit) = (packet.payload_length() as u16, packet.hop_limit - 1);
+    // An IPv6 sender never goes below its least MTU, so a narrower path must split the packet.
+    let forbids_fragments = !piece.is_fragment() && packet.length > IPV6_MIN_MTU;
+    let id = if piece.is_fragment() { id } else { maps::random() };
+    let piece = Piece::new(id, piece.offset(), piece.has_more());
+    Fields { length, protocol, hop_limit, class, piece, forbids_fragments }
+        .exchange(frame, packet, new)
 }
