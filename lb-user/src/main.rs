@@ -9,6 +9,7 @@ mod dataplane;
 mod host;
 mod instance;
 mod probes;
+mod state_file;
 mod task;
 mod text;
 

@@ -1,16 +1,15 @@
 //! Drains on disk, so that they outlast a reboot.
 
-use std::{
-    fs::{self, File},
-    io::{self, Write},
-    path::PathBuf,
-};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use lb_core::state::{Balancer, Drains};
 use serde::{Deserialize, Serialize};
 
-use crate::instance::{self, Instance, create_private_dir};
+use crate::{
+    instance::{self, Instance},
+    state_file,
+};
 
 const BASE: &str = "/var/lib";
 const NAME: &str = "drains.json";
@@ -23,18 +22,16 @@ struct Stored<T> {
 }
 
 pub struct DrainFile {
-    dir: PathBuf,
+    path: PathBuf,
     on_disk: Drains,
 }
 
 impl DrainFile {
     pub fn read(instance: &Instance) -> Result<Self> {
-        let dir = instance.under(BASE);
-        let path = dir.join(NAME);
-        let on_disk = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Drains::new()),
-            bytes => bytes.map_err(Into::into).and_then(|bytes| parse(&bytes)),
-        };
+        let path = instance.under(BASE).join(NAME);
+        let bytes = state_file::read(&path).map_err(Into::into);
+        let on_disk =
+            bytes.and_then(|bytes| bytes.map_or(Ok(Drains::new()), |bytes| parse(&bytes)));
         let on_disk = on_disk.with_context(|| {
             format!(
                 "cannot read the drains in {}; any forwarding goes on, and deleting the file \
@@ -42,7 +39,7 @@ impl DrainFile {
                 path.display()
             )
         })?;
-        Ok(Self { dir, on_disk })
+        Ok(Self { path, on_disk })
     }
 
     pub fn drains(&self) -> &Drains {
@@ -55,19 +52,9 @@ impl DrainFile {
         if drains == self.on_disk {
             return Ok(());
         }
-        let (path, next) = (self.dir.join(NAME), self.dir.join(NAME).with_added_extension("new"));
-        let write = || {
-            create_private_dir(&self.dir)?;
-            let mut file = File::create(&next)?;
-            file.write_all(&serde_json::to_vec_pretty(&Stored {
-                version: VERSION,
-                drains: &drains,
-            })?)?;
-            file.sync_all()?;
-            fs::rename(&next, &path)?;
-            File::open(&self.dir)?.sync_all()
-        };
-        write().with_context(|| format!("cannot save the drains in {}", path.display()))?;
+        let bytes = serde_json::to_vec_pretty(&Stored { version: VERSION, drains: &drains })?;
+        state_file::write(&self.path, &bytes)
+            .with_context(|| format!("cannot save the drains in {}", self.path.display()))?;
         self.on_disk = drains;
         Ok(())
     }

@@ -16,7 +16,7 @@ use lb_core::{
 };
 use tracing::error;
 
-use crate::instance::Instance;
+use crate::{instance::Instance, state_file};
 
 /// Both cover IPv6 too.
 const EPHEMERAL: &str = "/proc/sys/net/ipv4/ip_local_port_range";
@@ -119,11 +119,10 @@ impl ReservedPorts {
     }
 
     fn record(&self, ports: &Ports) -> Result<()> {
-        let next = self.record.with_added_extension("new");
         let written = if ports.is_empty() {
-            fs::remove_file(&self.record)
+            state_file::remove(&self.record)
         } else {
-            fs::write(&next, format_ports(ports)).and_then(|()| fs::rename(&next, &self.record))
+            state_file::write(&self.record, format_ports(ports).as_bytes())
         };
         written.with_context(|| format!("cannot update {}", self.record.display()))
     }
