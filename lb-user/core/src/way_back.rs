@@ -88,11 +88,16 @@ pub fn source_ports(config: &Config, network: &Network) -> Vec<u16> {
     let listens = config.services.iter().flat_map(|service| &service.listens);
     let listened = listens.filter(|listen| is_source(&listen.address)).map(|listen| listen.ports());
 
-    let mut free = vec![true; 1 << 16];
-    for taken in listened.chain([0..=1023]).chain(network.ephemeral_ports.clone()) {
-        free[usize::from(*taken.start())..=usize::from(*taken.end())].fill(false);
+    // By ranges, since this runs at each change of the network.
+    let mut taken: Vec<_> = listened.chain(network.ephemeral_ports.clone()).collect();
+    taken.sort_by_key(|ports| *ports.start());
+    let (mut free, mut next) = (Vec::new(), 1024_u32);
+    let taken = taken.iter().map(|ports| (u32::from(*ports.start()), u32::from(*ports.end())));
+    for (first, last) in taken.chain([(1 << 16, 1 << 16)]) {
+        free.extend((next..first).map(|port| port as u16));
+        next = next.max(last + 1);
     }
-    (0..=u16::MAX).filter(|port| free[usize::from(*port)]).collect()
+    free
 }
 
 /// Goes through one family's addresses in order, turning nested prefixes into stretches.
