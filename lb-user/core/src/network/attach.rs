@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Kind, Link, Network, Vlan};
-use crate::config::{At, Config};
+use crate::config::{At, Config, ConfigError};
 
 /// A configured interface that exists.
 #[derive(Clone, Copy)]
@@ -24,6 +24,23 @@ pub struct Inlet {
     pub link: u32,
 }
 
+/// What only trying shows about an attach point. Once the picture has it, another try may work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub enum Obstacle {
+    /// Its driver strips tags for good, or it is a bond that cannot have native XDP.
+    #[error("XDP cannot see VLAN tags there, so each VLAN is served from its own device")]
+    HiddenTags(u32),
+    #[error("the driver wants other numbers of queues for native XDP")]
+    FewQueues(u32),
+}
+
+impl Obstacle {
+    pub fn device(self) -> u32 {
+        let (Self::HiddenTags(device) | Self::FewQueues(device)) = self;
+        device
+    }
+}
+
 impl Network {
     pub fn interfaces(&self, names: &[At<String>]) -> impl Iterator<Item = Interface<'_>> {
         names.iter().filter_map(|name| self.link_named(name)).map(|(index, link)| {
@@ -37,7 +54,8 @@ impl Network {
     pub fn attach_point(&self, index: u32) -> (u32, Option<Vlan>) {
         match self.links.get(&index) {
             Some(&Link { kind: Kind::Vlan(vlan), lower: Some(lower), .. })
-                if matches!(self.kind(lower), Kind::Hardware | Kind::Veth { .. } | Kind::Bond) =>
+                if matches!(self.kind(lower), Kind::Hardware | Kind::Veth { .. } | Kind::Bond)
+                    && !self.obstacles.contains(&Obstacle::HiddenTags(lower)) =>
             {
                 (lower, Some(vlan))
             }
@@ -47,6 +65,26 @@ impl Network {
 
     pub fn attach_points(&self, config: &Config) -> BTreeSet<u32> {
         self.interfaces(&config.interfaces).map(|interface| interface.device).collect()
+    }
+
+    /// Refuses a VLAN whose frames the program would already meet further down, without their tag.
+    pub fn check_attach_points(&self, config: &Config) -> Result<(), ConfigError> {
+        let points = self.attach_points(config);
+        for name in &config.interfaces {
+            if let Some((index, &Link { kind: Kind::Vlan(_), lower: Some(lower), .. })) =
+                self.link_named(name)
+                && points.contains(&index)
+                && points.contains(&lower)
+            {
+                let (vlan, lower) = (&name.value, self.name(lower));
+                let message = format!(
+                    "on {lower}, XDP cannot tell the frames of {vlan} from untagged ones; name \
+                     only one of the two"
+                );
+                return Err(ConfigError::at(&name.location, message));
+            }
+        }
+        Ok(())
     }
 
     /// Sorted. In native mode a bond's frames are reported as its ports'.
@@ -78,6 +116,17 @@ mod tests {
         assert_eq!(point("bond0.30"), (BOND, Some(tag(30))));
         assert_eq!(point("lan0.10.5"), (8, None));
         assert_eq!(point("br0.40"), (10, None));
+    }
+
+    #[test]
+    fn a_vlan_on_a_device_that_hides_tags_is_served_alone() {
+        let mut network = host();
+        let both = config("['bond0', 'bond0.30']", "");
+        assert_eq!(network.check_attach_points(&both), Ok(()));
+        network.obstacles.insert(Obstacle::HiddenTags(BOND));
+        assert_eq!(network.attach_point(7), (7, None));
+        let error = network.check_attach_points(&both).unwrap_err().to_string();
+        assert!(error.ends_with("name only one of the two"), "{error}");
     }
 
     #[test]

@@ -33,7 +33,20 @@ pub fn host() -> Network {
         let subnets = [format!("10.0.{index}.0/24"), format!("fd00:{index}::/64")];
         let subnets = subnets.map(|subnet| subnet.parse().unwrap()).into();
         let (name, mac) = (name.into(), Some([index as u8; 6]));
-        (index, Link { name, mac, mtu: 1500, is_up: true, kind, master, lower, subnets })
+        (
+            index,
+            Link {
+                name,
+                mac,
+                mtu: 1500,
+                is_up: true,
+                kind,
+                master,
+                lower,
+                subnets,
+                carrier_changes: 0,
+            },
+        )
     });
     Network {
         links: links.collect(),

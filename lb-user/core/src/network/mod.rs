@@ -1,9 +1,11 @@
 //! What the host knows of its links and of the way to each backend, and what follows from it.
 
+mod announcements;
 mod attach;
 mod check;
 #[cfg(test)]
 mod example;
+mod needs;
 mod next_hop;
 mod owned;
 mod path_mtu;
@@ -15,8 +17,10 @@ use std::{
     sync::Arc,
 };
 
-pub use attach::{Inlet, Interface};
+pub use announcements::{Announcements, Taken};
+pub use attach::{Inlet, Interface, Obstacle};
 use ipnet::IpNet;
+pub use needs::{Feature, Harm, Need, Place, Queues, Setting};
 pub use next_hop::{NextHop, NoPath};
 pub use owned::{Claim, Owned};
 pub use path_mtu::PathMtus;
@@ -28,6 +32,10 @@ pub type Mac = [u8; 6];
 pub struct Network {
     /// By interface index.
     pub links: BTreeMap<u32, Link>,
+    /// Rises whenever the kernel reports on a link, be it of an offload that is not shown here.
+    pub link_events: u64,
+    /// What attaching has run into.
+    pub obstacles: BTreeSet<Obstacle>,
     pub own_addresses: Arc<BTreeSet<IpAddr>>,
     /// By backend address.
     pub paths: FxHashMap<IpAddr, Path>,
@@ -59,6 +67,8 @@ pub struct Link {
     pub mtu: u32,
     /// Switched on, and with a carrier.
     pub is_up: bool,
+    /// Tells of a flap that was too short to see.
+    pub carrier_changes: u32,
     pub kind: Kind,
     /// The device that it is a port of.
     pub master: Option<u32>,
@@ -141,6 +151,18 @@ impl Network {
     /// The devices that `master` has as ports.
     pub fn ports(&self, master: u32) -> impl Iterator<Item = u32> {
         self.links.iter().filter(move |(_, link)| link.master == Some(master)).map(|(i, _)| *i)
+    }
+
+    /// `top`, and every device that its frames may have come through.
+    pub fn stack(&self, top: u32) -> BTreeSet<u32> {
+        let (mut stack, mut waiting) = (BTreeSet::new(), vec![top]);
+        while let Some(device) = waiting.pop() {
+            if stack.insert(device) {
+                waiting.extend(self.ports(device));
+                waiting.extend(self.links.get(&device).and_then(|link| link.lower));
+            }
+        }
+        stack
     }
 
     /// The next hops of the backends and of the routes, with repeats.

@@ -25,6 +25,10 @@ pub struct Claim {
 }
 
 impl Owned {
+    pub fn count(&self) -> usize {
+        (number(self.last) - number(self.first)) as usize + 1
+    }
+
     pub fn addresses(self) -> impl Iterator<Item = IpAddr> + Clone {
         (number(self.first)..=number(self.last)).map(move |n| numbered(n, self.first))
     }
