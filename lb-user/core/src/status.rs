@@ -35,6 +35,28 @@ pub struct InterfaceStatus {
     pub name: String,
     /// `native` or `generic`, or `detached` while the interface is gone.
     pub xdp: String,
+    /// The device that the program runs on, which for a VLAN is the one below it.
+    pub attached_to: Option<String>,
+    /// What loses traffic, each with its remedy.
+    pub warnings: Vec<String>,
+    /// Drivers' counts of frames lost after the program returned, as `DEVICE/COUNTER`. Those at
+    /// zero are left out.
+    pub driver_errors: BTreeMap<String, u64>,
+}
+
+impl InterfaceStatus {
+    /// All that are attached have the same mode.
+    pub fn any_generic(interfaces: &[Self]) -> bool {
+        interfaces.iter().any(|interface| interface.xdp == "generic")
+    }
+}
+
+/// Every driver names its counters in its own way. A plain `xdp_drop` is the program's verdict,
+/// which has been counted already.
+pub fn is_xdp_error(counter: &str) -> bool {
+    let has = |words: &[&str]| words.iter().any(|word| counter.contains(word));
+    has(&["xdp"])
+        && (has(&["err", "fail", "full"]) || has(&["drop"]) && has(&["tx", "xmit", "redirect"]))
 }
 
 /// Each frame that has arrived is counted as one of four.

@@ -6,7 +6,7 @@ use comfy_table::{CellAlignment, Table, presets::NOTHING};
 use lb_core::{
     flows::FlowList,
     state::Plan,
-    status::{PacketStatus, SHORTAGES, ServiceStatus, Status},
+    status::{InterfaceStatus, PacketStatus, SHORTAGES, ServiceStatus, Status},
 };
 
 use crate::text::count;
@@ -39,8 +39,7 @@ fn drops(drops: &BTreeMap<String, u64>) -> Option<String> {
 }
 
 pub fn status(status: &Status) -> String {
-    let mut host: Vec<_> =
-        status.interfaces.iter().map(|i| format!("interface {}: {}", i.name, i.xdp)).collect();
+    let mut host: Vec<_> = status.interfaces.iter().map(interface).collect();
     let flows = &status.flow_table;
     host.push(format!("flow table: {} of {} entries", flows.entries, flows.capacity));
     let PacketStatus { received, forwarded, answered, passed, dropped } = status.packets;
@@ -51,6 +50,16 @@ pub fn status(status: &Status) -> String {
     host.extend(drops(&status.drops));
     let sections = [host.join("\n")].into_iter().chain(status.services.iter().map(service));
     sections.collect::<Vec<_>>().join("\n\n")
+}
+
+fn interface(interface: &InterfaceStatus) -> String {
+    let InterfaceStatus { name, xdp, attached_to, warnings, driver_errors } = interface;
+    let below = attached_to.iter().find(|device| *device != name);
+    let below = below.map(|device| format!(", on {device}")).unwrap_or_default();
+    let mut lines = vec![format!("interface {name}: {xdp}{below}")];
+    lines.extend(warnings.iter().map(|warning| format!("  warning: {warning}")));
+    lines.extend(drops(driver_errors).map(|errors| format!("  driver's {errors}")));
+    lines.join("\n")
 }
 
 fn service(service: &ServiceStatus) -> String {

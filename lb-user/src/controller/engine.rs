@@ -4,7 +4,11 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use lb_core::state::{Balancer, Blueprint, Drains, Scope, Selection};
+use lb_core::{
+    config::XdpMode,
+    network::Obstacle,
+    state::{Balancer, Blueprint, Drains, Scope, Selection},
+};
 use tokio::{
     select,
     sync::mpsc,
@@ -19,6 +23,7 @@ use super::{
     monitor::{Monitor, News},
     shortages::Shortages,
     sweeper::{Progress, Sweeper},
+    wiring::Wiring,
 };
 use crate::{
     dataplane::{Change, DataPlane, Kernel},
@@ -39,6 +44,7 @@ pub struct Engine {
     shortages: Shortages,
     drain_file: DrainFile,
     reserved_ports: ReservedPorts,
+    wiring: Wiring,
     commands: mpsc::UnboundedReceiver<Command>,
     reload: Option<PendingReload>,
     /// Set while the facts are ahead of the state in force, because a switch failed.
@@ -62,6 +68,7 @@ impl Engine {
         monitor: Monitor,
         drain_file: DrainFile,
         reserved_ports: ReservedPorts,
+        wiring: Wiring,
     ) -> (Self, Handle) {
         let (sender, commands) = mpsc::unbounded_channel();
         let sweeper = Sweeper::new(kernel.clone());
@@ -74,6 +81,7 @@ impl Engine {
             shortages: Shortages::default(),
             drain_file,
             reserved_ports,
+            wiring,
             commands,
             reload: None,
             retry_at: None,
@@ -106,16 +114,30 @@ impl Engine {
     fn follow_news(&mut self, news: News) -> Result<()> {
         match news {
             News::Health(addresses) => self.step(Scope::Backends(&addresses)),
-            News::Network => {
-                self.step(Scope::All)?;
-                self.reserved_ports.keep_up(self.balancer.config(), &self.monitor.network);
-                if let Err(error) = self.data_plane.reattach(&self.balancer, &self.monitor.network)
-                {
-                    error!("{error:#}");
-                }
-                Ok(())
+            News::Network => self.follow_network(),
+        }
+    }
+
+    fn follow_network(&mut self) -> Result<()> {
+        loop {
+            self.step(Scope::All)?;
+            let (config, network) = (self.balancer.config(), &self.monitor.network);
+            let is_generic = self.data_plane.is_generic();
+            let reattach = || self.data_plane.reattach(&self.balancer, network);
+            let attempt = self.wiring.around(config, network, is_generic, reattach);
+            if !self.monitor.learns_from(&attempt) {
+                attempt.unwrap_or_else(|error| error!("{error:#}"));
+                break;
             }
         }
+        self.reserved_ports.keep_up(self.balancer.config(), &self.monitor.network);
+        self.settle_wiring();
+        Ok(())
+    }
+
+    fn settle_wiring(&mut self) {
+        let is_generic = self.data_plane.is_generic();
+        self.wiring.settle(self.balancer.config(), &self.monitor.network, is_generic);
     }
 
     fn stepped(&self, balancer: &Balancer, scope: Scope) -> Result<Balancer> {
@@ -244,12 +266,35 @@ impl Engine {
         self.monitor.network.check_backends(&blueprint.config)?;
         // Again, since health and drains may have changed during the wait.
         let next = self.balancer.reconfigure(blueprint, force, self.kernel.now()?)?;
-        let next = self.stepped(&next, Scope::Configuration)?;
-        let change = Change { balancer: &next, network: &self.monitor.network, force };
-        let switch = || self.data_plane.reconfigure(&self.balancer, &change);
-        self.reserved_ports.around(next.config(), change.network, switch)?;
-        self.accept(next);
+        let obstacles = self.monitor.network.obstacles.clone();
+        if next.config().xdp != self.balancer.config().xdp {
+            // A bond shows tags in native mode.
+            let others = obstacles.iter().filter(|known| !matches!(known, Obstacle::HiddenTags(_)));
+            self.monitor.set_obstacles(others.copied().collect());
+        }
+        let mut attempt = self.switch_to(&next, force);
+        while self.monitor.learns_from(&attempt) {
+            attempt = self.switch_to(&next, force);
+        }
+        attempt.inspect_err(|_| self.monitor.set_obstacles(obstacles))?;
+        self.settle_wiring();
         self.drain_file.keep_up(&self.balancer);
+        Ok(())
+    }
+
+    fn switch_to(&mut self, next: &Balancer, force: bool) -> Result<()> {
+        let next = self.stepped(next, Scope::Configuration)?;
+        let (config, network) = (next.config(), &*self.monitor.network);
+        let is_generic = match config.xdp {
+            XdpMode::Auto => self.data_plane.is_generic(),
+            mode => mode == XdpMode::Generic,
+        };
+        let change = Change { balancer: &next, network, force };
+        let switch = || self.data_plane.reconfigure(&self.balancer, &change);
+        self.wiring.around(config, network, is_generic, || {
+            self.reserved_ports.around(config, network, switch)
+        })?;
+        self.accept(next);
         Ok(())
     }
 }

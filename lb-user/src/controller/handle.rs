@@ -54,7 +54,9 @@ impl Snapshot {
     pub fn status(&self) -> Status {
         let counts = &*self.maps.counters;
         let readings = Readings { facts: &self.facts(), census: &self.census, counts };
-        readings.status(&self.balancer, self.interfaces.clone())
+        let mut interfaces = self.interfaces.clone();
+        crate::host::inspect(&mut interfaces, self.balancer.config(), &self.network);
+        readings.status(&self.balancer, interfaces)
     }
 }
 

@@ -15,6 +15,7 @@ mod severed;
 mod shortages;
 mod start;
 mod sweeper;
+mod wiring;
 
 use std::path::Path;
 
@@ -31,7 +32,7 @@ use crate::{
     config_file,
     control::server::{self, Server},
     dataplane::Pins,
-    host::{requirements, reserved_ports::ReservedPorts},
+    host::{Settings, requirements, reserved_ports::ReservedPorts},
     instance::Instance,
 };
 
@@ -91,6 +92,7 @@ pub async fn run(instance: &Instance, file: &Path, force: bool) -> Result<()> {
 /// Ends forwarding, and removes what an instance keeps on the host. It must be locked.
 pub fn remove_all(instance: &Instance) -> Result<()> {
     Pins::of(instance).remove()?;
+    Settings::read(instance)?.release()?;
     ReservedPorts::of(instance).release()?;
     DrainFile::remove(instance)
 }

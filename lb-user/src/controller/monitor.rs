@@ -1,12 +1,12 @@
 //! Gathers the facts about backends: their checks' verdicts, and the way to them.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use lb_common::shared::Shared;
 use lb_core::{
     facts::{Observed, Verdicts},
-    network::Network,
+    network::{Network, Obstacle},
     state::Balancer,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -70,6 +70,20 @@ impl Monitor {
         (Instant::now() >= deadline || is_complete()) && self.watcher.has_routes(&self.network)
     }
 
+    pub fn set_obstacles(&mut self, obstacles: BTreeSet<Obstacle>) {
+        if obstacles != self.network.obstacles {
+            Arc::make_mut(&mut self.network).obstacles = obstacles;
+        }
+    }
+
+    /// Whether attaching ran into an obstacle that the picture lacked, and now has.
+    pub fn learns_from<T>(&mut self, attempt: &Result<T>) -> bool {
+        let obstacle = attempt.as_ref().err().and_then(|error| error.downcast_ref::<Obstacle>());
+        let Some(&obstacle) = obstacle else { return false };
+        tracing::warn!("{}: {obstacle}", self.network.name(obstacle.device()));
+        Arc::make_mut(&mut self.network).obstacles.insert(obstacle)
+    }
+
     pub fn facts<'a>(&'a self, failures: &'a [Shared]) -> Observed<'a> {
         Observed { verdicts: &self.verdicts, network: &self.network, failures }
     }
@@ -79,7 +93,9 @@ impl Monitor {
         let mut burst = Vec::new();
         select! {
             network = self.watcher.changed() => {
+                let obstacles = self.network.obstacles.clone();
                 self.network = network?;
+                self.set_obstacles(obstacles);
                 Ok(News::Network)
             }
             _ = self.inbox.recv_many(&mut burst, usize::MAX) => {

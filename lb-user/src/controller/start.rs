@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use lb_core::{
-    config::Config,
+    config::{Config, XdpMode},
     state::{Blueprint, Legacy, Scope},
 };
 use tokio::{
@@ -13,7 +13,9 @@ use tokio::{
 };
 use tracing::info;
 
-use super::{Handle, drain_file::DrainFile, engine::Engine, events, monitor::Monitor};
+use super::{
+    Handle, drain_file::DrainFile, engine::Engine, events, monitor::Monitor, wiring::Wiring,
+};
 use crate::{
     dataplane::{Change, Inheritance, Kernel, Pins},
     host::reserved_ports::ReservedPorts,
@@ -27,7 +29,7 @@ pub async fn start(instance: &Instance, config: Config, force: bool) -> Result<(
     let kernel = Arc::new(Kernel::open()?);
     let pins = Pins::of(instance);
     pins.create()?;
-    let (inheritance, legacy) = Inheritance::find(pins, &kernel)?;
+    let (mut inheritance, legacy) = Inheritance::find(pins, &kernel)?;
 
     let blueprint = Arc::new(Blueprint::new(config, None));
     let now = kernel.now()?;
@@ -50,16 +52,28 @@ pub async fn start(instance: &Instance, config: Config, force: bool) -> Result<(
     }
     monitor.network.check_backends(balancer.config())?;
 
-    let failures = inheritance.shared().map_or(&[][..], |maps| maps.failures());
-    let balancer = balancer.step(&monitor.facts(failures), kernel.now()?, Scope::Configuration);
-    let change = Change { balancer: &balancer, network: &monitor.network, force };
     let reserved_ports = ReservedPorts::of(instance);
-    let take_over = || inheritance.take_over(kernel.clone(), change, monitor.path_reports());
-    let data_plane = reserved_ports.around(balancer.config(), &monitor.network, take_over)?;
+    let mut wiring = Wiring::of(instance)?;
+    monitor.set_obstacles(wiring.known_obstacles(&monitor.network));
+    let (balancer, data_plane) = loop {
+        let failures = inheritance.shared().map_or(&[][..], |maps| maps.failures());
+        let balancer = balancer.step(&monitor.facts(failures), kernel.now()?, Scope::Configuration);
+        let (config, network) = (balancer.config(), &monitor.network);
+        let change = Change { balancer: &balancer, network, force };
+        let take_over = || inheritance.take_over(kernel.clone(), change, monitor.path_reports());
+        let attempt = wiring.around(config, network, config.xdp == XdpMode::Generic, || {
+            reserved_ports.around(config, network, take_over)
+        });
+        if !monitor.learns_from(&attempt) {
+            break (balancer, attempt?);
+        }
+        inheritance = Inheritance::find(Pins::of(instance), &kernel)?.0;
+    };
+    wiring.settle(balancer.config(), &monitor.network, data_plane.is_generic());
 
     drain_file.keep_up(&balancer);
     events::log_start(&balancer);
     let adopted = if legacy.is_some() { ", with the state of the controller before" } else { "" };
     info!("forwarding {}{adopted}", crate::text::count(balancer.services().len(), "service"));
-    Ok(Engine::new(balancer, data_plane, kernel, monitor, drain_file, reserved_ports))
+    Ok(Engine::new(balancer, data_plane, kernel, monitor, drain_file, reserved_ports, wiring))
 }

@@ -13,9 +13,16 @@ use std::{
 };
 
 use aya_obj::generated::{
-    XDP_FLAGS_DRV_MODE, XDP_FLAGS_SKB_MODE, bpf_attach_type::BPF_XDP, bpf_attr, bpf_cmd,
-    bpf_cmd::*, bpf_link_info, bpf_link_type::BPF_LINK_TYPE_XDP,
+    XDP_FLAGS_DRV_MODE, XDP_FLAGS_REPLACE, XDP_FLAGS_SKB_MODE, XDP_FLAGS_UPDATE_IF_NOEXIST,
+    bpf_attach_type::BPF_XDP, bpf_attr, bpf_cmd, bpf_cmd::*, bpf_link_info,
+    bpf_link_type::BPF_LINK_TYPE_XDP,
 };
+use rtnetlink::packet_route::{
+    RouteNetlinkMessage::SetLink,
+    link::{LinkAttribute, LinkMessage, LinkXdp},
+};
+
+use crate::host::request::{self, Refusal};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {
@@ -28,6 +35,13 @@ impl Mode {
         match self {
             Self::Native => "native",
             Self::Generic => "generic",
+        }
+    }
+
+    fn flag(self) -> u32 {
+        match self {
+            Self::Native => XDP_FLAGS_DRV_MODE,
+            Self::Generic => XDP_FLAGS_SKB_MODE,
         }
     }
 }
@@ -47,8 +61,7 @@ impl XdpLink {
         attr.link_create.__bindgen_anon_1.prog_fd = raw(&program);
         attr.link_create.__bindgen_anon_2.target_ifindex = interface;
         attr.link_create.attach_type = BPF_XDP as u32;
-        attr.link_create.flags =
-            if mode == Mode::Native { XDP_FLAGS_DRV_MODE } else { XDP_FLAGS_SKB_MODE };
+        attr.link_create.flags = mode.flag();
         Self::from_call(BPF_LINK_CREATE, &mut attr)
     }
 
@@ -102,6 +115,26 @@ impl XdpLink {
         let interface = unsafe { info.__bindgen_anon_1.xdp.ifindex };
         Ok(LinkInfo { interface: (interface != 0).then_some(interface), program_id: info.prog_id })
     }
+}
+
+/// Adds the driver's own words to its refusal of a link. Only netlink passes those on, so this
+/// asks again that way, without replacing any program.
+pub fn explain(error: io::Error, program: impl AsFd, interface: u32, mode: Mode) -> Refusal {
+    let set = |attributes| {
+        let mut message = LinkMessage::default();
+        message.header.index = interface;
+        message.attributes.push(LinkAttribute::Xdp(attributes));
+        request::route(SetLink(message), 0)
+    };
+    let (fd, flags) = (program.as_fd().as_raw_fd(), |more| LinkXdp::Flags(mode.flag() | more));
+    let again = set(vec![LinkXdp::Fd(fd), flags(XDP_FLAGS_UPDATE_IF_NOEXIST)]);
+    if again.is_ok()
+        && let Err(refusal) =
+            set(vec![LinkXdp::Fd(-1), LinkXdp::ExpectedFd(fd as u32), flags(XDP_FLAGS_REPLACE)])
+    {
+        tracing::error!("cannot take back a trial attachment: {refusal}");
+    }
+    Refusal { error, explanation: again.err().and_then(|refusal| refusal.explanation) }
 }
 
 fn raw(fd: &impl AsFd) -> u32 {

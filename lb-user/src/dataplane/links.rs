@@ -1,23 +1,25 @@
 //! The interfaces that the program is attached to, and how that set changes.
 
-use std::{fs, io, os::fd::AsFd, path::PathBuf};
+use std::{collections::BTreeMap, fmt, fs, io, os::fd::AsFd, path::PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use aya::programs::{ProgramFd, ProgramInfo, loaded_programs};
 use lb_core::{
     config::{Config, XdpMode},
-    network::Network,
+    network::{Kind, Network, Obstacle},
     status::InterfaceStatus,
 };
 use tracing::{info, warn};
 
 use super::{
     Change,
-    link::{Mode, XdpLink},
+    link::{self, Mode, XdpLink},
     pins::{LinkPin, Pins},
     program::Program,
 };
+use crate::host::request::Refusal;
 
+/// All have one mode: a driver cannot redirect a frame to a device that has no native XDP.
 pub struct Links(Vec<Attached>);
 
 struct Attached {
@@ -26,6 +28,21 @@ struct Attached {
     mode: Mode,
     pin: PathBuf,
 }
+
+/// A driver's refusal of native mode.
+#[derive(Debug)]
+struct NoNativeMode {
+    name: String,
+    refusal: Refusal,
+}
+
+impl fmt::Display for NoNativeMode {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "the driver of {} refuses native XDP ({})", self.name, self.refusal)
+    }
+}
+
+impl std::error::Error for NoNativeMode {}
 
 /// What it takes to undo one step of a switch.
 enum Undo {
@@ -59,19 +76,42 @@ impl Links {
         self.0.iter().map(Attached::program).collect()
     }
 
-    /// Whether every configured interface that exists is attached as configured, and no other.
+    /// Whether every attach point is attached as configured, and no other device.
     pub fn suit(&self, config: &Config, network: &Network) -> bool {
-        let suits = |(_, index)| self.on(index).is_some_and(|a| a.is_live() && a.suits(config.xdp));
-        wanted(config, network).all(suits) && wanted(config, network).count() == self.0.len()
+        let (points, mode) = (network.attach_points(config), self.mode_for(config, network));
+        let suits = |index: &u32| self.on(*index).is_some_and(|a| a.is_live() && a.mode == mode);
+        points.iter().all(suits)
+            && points.len() == self.0.len()
+            && check_tags(config, network, mode).is_ok()
+    }
+
+    pub fn is_generic(&self) -> bool {
+        self.0.iter().any(|attached| attached.mode == Mode::Generic)
+    }
+
+    /// The one to try first. `auto` never interrupts traffic to see whether native works by now.
+    fn mode_for(&self, config: &Config, network: &Network) -> Mode {
+        let is_generic = |index| self.on(index).is_some_and(|a| a.mode == Mode::Generic);
+        match config.xdp {
+            XdpMode::Generic => Mode::Generic,
+            XdpMode::Auto if network.attach_points(config).into_iter().any(is_generic) => {
+                Mode::Generic
+            }
+            XdpMode::Auto | XdpMode::Native => Mode::Native,
+        }
     }
 
     pub fn status(&self, config: &Config, network: &Network) -> Vec<InterfaceStatus> {
         let status = |name: &String| {
-            let attached = network
-                .link_named(name)
-                .and_then(|(index, _)| self.on(network.attach_point(index).0));
-            let mode = attached.filter(|attached| attached.is_live()).map(|a| a.mode.name());
-            InterfaceStatus { name: name.clone(), xdp: mode.unwrap_or("detached").to_owned() }
+            let device = network.link_named(name).map(|(index, _)| network.attach_point(index).0);
+            let attached = device.and_then(|device| self.on(device)).filter(|a| a.is_live());
+            InterfaceStatus {
+                name: name.clone(),
+                xdp: attached.map_or("detached", |attached| attached.mode.name()).to_owned(),
+                attached_to: attached.map(|attached| network.name(attached.interface).to_owned()),
+                warnings: Vec::new(),
+                driver_errors: BTreeMap::new(),
+            }
         };
         config.interfaces.iter().map(|name| status(name)).collect()
     }
@@ -80,11 +120,31 @@ impl Links {
         self.0.iter().find(|attached| attached.interface == interface)
     }
 
-    /// Runs `program` on the configured interfaces and on no others, all or nothing.
+    /// Runs `program` on the attach points and on no other device, all or nothing.
     pub fn switch(&mut self, program: &Program, change: &Change, pins: &Pins) -> Result<()> {
         self.remove(|attached| !attached.is_live());
+        let config = change.balancer.config();
+        match self.switch_in(self.mode_for(config, change.network), program, change, pins) {
+            Err(error) if error.is::<NoNativeMode>() && config.xdp == XdpMode::Auto => {
+                warn!("{error}, so all interfaces get the slower generic mode");
+                self.switch_in(Mode::Generic, program, change, pins)
+            }
+            Err(error) if error.is::<NoNativeMode>() => {
+                bail!("{error}; if it has XDP at all, lower the MTU, or else set xdp = \"generic\"")
+            }
+            switched => switched,
+        }
+    }
+
+    fn switch_in(
+        &mut self,
+        mode: Mode,
+        program: &Program,
+        change: &Change,
+        pins: &Pins,
+    ) -> Result<()> {
         let mut done = Vec::new();
-        if let Err(error) = self.try_switch(program, change, pins, &mut done) {
+        if let Err(error) = self.try_switch(mode, program, change, pins, &mut done) {
             for step in done.into_iter().rev() {
                 if let Err(error) = self.undo(step, pins) {
                     warn!("cannot restore an interface: {error:#}");
@@ -92,48 +152,58 @@ impl Links {
             }
             return Err(error);
         }
-        let wanted: Vec<_> = wanted(change.balancer.config(), change.network).collect();
-        self.remove(|attached| !wanted.iter().any(|(_, index)| *index == attached.interface));
+        let points = change.network.attach_points(change.balancer.config());
+        self.remove(|attached| !points.contains(&attached.interface));
         Ok(())
     }
 
     fn try_switch(
         &mut self,
+        mode: Mode,
         program: &Program,
         change: &Change,
         pins: &Pins,
         done: &mut Vec<Undo>,
     ) -> Result<()> {
-        let config = change.balancer.config();
+        let (config, network) = (change.balancer.config(), change.network);
+        let points = network.attach_points(config);
+        let has_other_mode = |a: &Attached| points.contains(&a.interface) && a.mode != mode;
+        if let Some(attached) = self.0.iter().find(|attached| has_other_mode(attached)) {
+            ensure!(
+                change.force,
+                "changing `xdp` to {} detaches from {} for a moment, which loses packets; use \
+                 --force to do it anyway",
+                mode.name(),
+                network.name(attached.interface)
+            );
+        }
+        check_tags(config, network, mode)?;
+
+        // The kernel allows no program on both a bond and its port.
+        let master = |index: u32| network.links.get(&index).and_then(|link| link.master);
+        let is_in_the_way = |attached: &Attached| {
+            let (index, is_wanted) = (attached.interface, points.contains(&attached.interface));
+            let is_kin =
+                |point: &u32| master(index) == Some(*point) || master(*point) == Some(index);
+            has_other_mode(attached) || !is_wanted && points.iter().any(is_kin)
+        };
+        let undo = |a: &Attached| Ok(Undo::Detached(a.interface, a.mode, a.program()?.fd()?));
+        done.extend(
+            self.0.iter().filter(|a| is_in_the_way(a)).map(undo).collect::<Result<Vec<_>>>()?,
+        );
+        self.remove(is_in_the_way);
+
         // Attaching is what may fail, so it comes before any traffic changes program.
-        let mut kept = Vec::new();
-        for (name, index) in wanted(config, change.network) {
-            match self.on(index) {
-                Some(attached) if attached.suits(config.xdp) => {
-                    kept.push((name, index));
-                    continue;
-                }
-                Some(attached) => {
-                    ensure!(
-                        change.force,
-                        "changing `xdp` detaches from {name} for a moment, which loses packets; \
-                         use --force to do it anyway"
-                    );
-                    done.push(Undo::Detached(index, attached.mode, attached.program()?.fd()?));
-                    self.remove(|attached| attached.interface == index);
-                }
-                None => {}
-            }
-            self.0.push(attach_as_configured(program, name, index, config.xdp, pins)?);
+        let (kept, new): (Vec<u32>, Vec<u32>) = points.iter().partition(|i| self.on(**i).is_some());
+        for index in new {
+            self.0.push(attach(program, index, mode, network, pins)?);
             done.push(Undo::Attached(index));
         }
-        for (name, index) in kept {
+        for index in kept {
             let attached = self.on(index).context("a link vanished")?;
             let before = attached.program()?.fd()?;
-            attached
-                .link
-                .update(program)
-                .with_context(|| format!("{name} refused the new program"))?;
+            let updated = attached.link.update(program);
+            updated.with_context(|| format!("{} refused the new program", network.name(index)))?;
             done.push(Undo::Updated(index, before));
         }
         Ok(())
@@ -162,9 +232,13 @@ impl Links {
     }
 }
 
-/// The attach points, with their names.
-fn wanted<'a>(config: &'a Config, network: &'a Network) -> impl Iterator<Item = (&'a str, u32)> {
-    network.attach_points(config).into_iter().map(|index| (network.name(index), index))
+/// A bond's port takes the tag out of a frame before generic XDP runs on the bond.
+fn check_tags(config: &Config, network: &Network, mode: Mode) -> Result<(), Obstacle> {
+    let mut tagged = network.interfaces(&config.interfaces).filter(|i| i.vlan.is_some());
+    match tagged.find(|interface| network.kind(interface.device) == Kind::Bond) {
+        Some(interface) if mode == Mode::Generic => Err(Obstacle::HiddenTags(interface.device)),
+        _ => Ok(()),
+    }
 }
 
 impl Attached {
@@ -179,50 +253,37 @@ impl Attached {
         self.link.info().is_ok_and(|info| info.interface.is_some())
     }
 
-    fn suits(&self, wanted: XdpMode) -> bool {
-        match wanted {
-            XdpMode::Auto => true,
-            XdpMode::Native => self.mode == Mode::Native,
-            XdpMode::Generic => self.mode == Mode::Generic,
-        }
-    }
-
     fn program(&self) -> Result<ProgramInfo> {
         let id = self.link.info()?.program_id;
         loaded_programs().flatten().find(|info| info.id() == id).context("a link has no program")
     }
 }
 
-fn attach_as_configured(
+fn attach(
     program: &Program,
-    name: &str,
     index: u32,
-    wanted: XdpMode,
+    mode: Mode,
+    network: &Network,
     pins: &Pins,
 ) -> Result<Attached> {
-    let is_taken =
-        |error: &io::Error| matches!(error.raw_os_error(), Some(libc::EBUSY | libc::EEXIST));
-    let mode = if wanted == XdpMode::Generic { Mode::Generic } else { Mode::Native };
-    let attached = match Attached::new(program, index, mode, pins) {
-        Err(error) if !is_taken(&error) && wanted == XdpMode::Native => bail!(
-            "the driver of {name} refuses native XDP: {error}; if it has XDP at all, lower the MTU \
-             or turn LRO off, or else set xdp = \"generic\""
-        ),
-        Err(error) if !is_taken(&error) && wanted == XdpMode::Auto => {
-            warn!(
-                "the driver of {name} refuses native XDP, so it gets the slower generic mode: {error}"
-            );
-            Attached::new(program, index, Mode::Generic, pins)
+    let name = network.name(index);
+    let refusal = match Attached::new(program, index, mode, pins) {
+        Ok(attached) => {
+            info!("attached to {name} in {} mode", mode.name());
+            return Ok(attached);
         }
-        attached => attached,
+        Err(error) => link::explain(error, program, index, mode),
     };
-    let attached = attached.map_err(|error| match is_taken(&error) {
-        true => anyhow!(
-            "another XDP program is attached to {name}, and Turnout never replaces one; remove \
-             it first (`ip link show {name}` names it)"
-        ),
-        false => anyhow!("cannot attach to {name}: {error}"),
-    })?;
-    info!("attached to {name} in {} mode", attached.mode.name());
-    Ok(attached)
+    ensure!(
+        !refusal.is(libc::EBUSY) && !refusal.is(libc::EEXIST),
+        "another XDP program is attached to {name} ({refusal}), and Turnout never replaces one; \
+         remove it first (`ip link show {name}` names it)"
+    );
+    ensure!(mode == Mode::Native, "cannot attach to {name}: {refusal}");
+    // Drivers share no error number for this.
+    let few_queues = Obstacle::FewQueues(index);
+    if refusal.to_string().contains("queue") && !network.obstacles.contains(&few_queues) {
+        return Err(few_queues.into());
+    }
+    Err(NoNativeMode { name: name.to_owned(), refusal }.into())
 }

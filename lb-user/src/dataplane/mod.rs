@@ -58,6 +58,10 @@ impl DataPlane {
         self.links.status(balancer.config(), network)
     }
 
+    pub fn is_generic(&self) -> bool {
+        self.links.is_generic()
+    }
+
     /// Puts a change of state in force, all or nothing.
     pub fn publish(&mut self, change: &Change) -> Result<()> {
         if self.loaded.try_publish(change.balancer, &self.kernel) {

@@ -1,10 +1,21 @@
 //! The host that Turnout runs on: what it must offer, and its links, routes and neighbours.
 
+mod announcer;
+mod ethtool;
+mod inspect;
 mod netlink;
+mod nexthops;
+mod peer;
 mod raw;
+pub mod request;
 pub mod requirements;
 pub mod reserved_ports;
+mod setting;
+pub mod settings;
 mod watcher;
 
+pub use announcer::Announcer;
+pub use inspect::{inspect, warnings};
 pub use raw::{FrameSender, RawSender};
+pub use settings::Settings;
 pub use watcher::{PathReports, Wanted, Watcher};

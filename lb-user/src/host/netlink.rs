@@ -5,6 +5,7 @@ use std::{
     collections::BTreeMap,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     pin::pin,
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -31,6 +32,8 @@ use rtnetlink::{
 };
 use rustc_hash::FxHashMap;
 
+use super::nexthops::Nexthops;
+
 /// An interface's index, and an address on its link.
 pub type NeighbourKey = (u32, IpAddr);
 
@@ -38,6 +41,9 @@ pub type NeighbourKey = (u32, IpAddr);
 pub struct Neighbour {
     pub state: NeighbourState,
     pub mac: Option<Mac>,
+    /// Since the kernel last had proof that it is there.
+    pub unconfirmed: Duration,
+    flags: NeighbourFlags,
 }
 
 pub struct Address {
@@ -46,24 +52,28 @@ pub struct Address {
     pub subnet: IpNet,
 }
 
-pub struct Netlink(pub Handle);
+pub struct Netlink {
+    pub handle: Handle,
+    pub nexthops: Nexthops,
+}
 
 impl Netlink {
     /// A listing may miss a link while another is being deleted, so those that were `known`
     /// and are missing are asked for one by one.
     pub async fn links(&self, known: impl Iterator<Item = u32>) -> Result<BTreeMap<u32, Link>> {
         let entry = |message: LinkMessage| (message.header.index, link(message));
-        let listing = self.0.link().get().execute().map_ok(entry).try_collect();
+        let listing = self.handle.link().get().execute().map_ok(entry).try_collect();
         let mut links: BTreeMap<_, _> = listing.await.context("cannot list the interfaces")?;
         for index in known.filter(|index| !links.contains_key(index)).collect::<Vec<_>>() {
-            let found = pin!(self.0.link().get().match_index(index).execute()).try_next().await;
+            let found =
+                pin!(self.handle.link().get().match_index(index).execute()).try_next().await;
             links.extend(found.ok().flatten().map(entry));
         }
         Ok(links)
     }
 
     pub async fn addresses(&self) -> Result<Vec<Address>> {
-        let messages = self.0.address().get().execute();
+        let messages = self.handle.address().get().execute();
         let addresses = messages.try_filter_map(async |message| {
             // On a point-to-point link `Address` is the peer's, and `Local` is ours.
             let (mut local, mut address) = (None, None);
@@ -113,8 +123,8 @@ impl Netlink {
             .build();
         question.header.flags = flags;
         question.attributes.extend(by.map(RouteAttribute::Oif));
-        match pin!(self.0.route().get(question).execute()).try_next().await {
-            Ok(Some(answer)) => Ok(path(answer)),
+        match pin!(self.handle.route().get(question).execute()).try_next().await {
+            Ok(Some(answer)) => Ok(path(answer, &self.nexthops)),
             // "Unreachable", "prohibited" and black holes all come as errors.
             Ok(None) | Err(Error::NetlinkError(_)) => Ok(Path::Routed(Vec::new())),
             Err(error) => Err(error).with_context(|| format!("cannot look up the route to {to}")),
@@ -134,8 +144,10 @@ impl Netlink {
 
     /// The main table, with the preferred of equal prefixes last.
     pub async fn routes(&self) -> Result<Vec<TableRoute>> {
-        let messages = self.0.route().get(RouteMessageBuilder::<IpAddr>::new().build()).execute();
-        let routes = messages.try_filter_map(async |message| Ok(table_route(message)));
+        let messages =
+            self.handle.route().get(RouteMessageBuilder::<IpAddr>::new().build()).execute();
+        let routes =
+            messages.try_filter_map(async |message| Ok(table_route(message, &self.nexthops)));
         let mut routes: Vec<_> = routes.try_collect().await.context("cannot list the routes")?;
         // Of equal metrics the kernel prefers the one that it lists first.
         routes.reverse();
@@ -144,7 +156,7 @@ impl Netlink {
     }
 
     pub async fn neighbours(&self) -> Result<FxHashMap<NeighbourKey, Neighbour>> {
-        let messages = self.0.neighbours().get().execute();
+        let messages = self.handle.neighbours().get().execute();
         let neighbours = messages.try_filter_map(async |message| Ok(neighbour(&message)));
         neighbours.try_collect().await.context("cannot list the neighbours")
     }
@@ -152,8 +164,19 @@ impl Netlink {
     /// Has the kernel resolve or confirm a neighbour, as if it had a packet for it. This would
     /// turn a permanent entry into an ordinary one.
     pub async fn solicit(&self, (interface, address): NeighbourKey) -> Result<(), Error> {
-        let request = self.0.neighbours().add(interface, address);
+        let request = self.handle.neighbours().add(interface, address);
         request.state(NeighbourState::None).flags(NeighbourFlags::Use).replace().execute().await
+    }
+
+    /// Has the kernel ask a neighbour that it still trusts whether it is there.
+    pub async fn probe(
+        &self,
+        (interface, address): NeighbourKey,
+        entry: &Neighbour,
+    ) -> Result<(), Error> {
+        let request = self.handle.neighbours().add(interface, address);
+        // The kernel would clear the flags that are left out.
+        request.state(NeighbourState::Probe).flags(entry.flags).replace().execute().await
     }
 }
 
@@ -167,6 +190,7 @@ fn link(message: LinkMessage) -> Link {
             LinkAttribute::IfName(name) => link.name = name,
             LinkAttribute::Mtu(mtu) => link.mtu = mtu,
             LinkAttribute::Address(mac) if is_ethernet => link.mac = mac.try_into().ok(),
+            LinkAttribute::CarrierChanges(count) => link.carrier_changes = count,
             LinkAttribute::Controller(master) => link.master = Some(master),
             LinkAttribute::Link(index) => other = Some(index),
             LinkAttribute::LinkNetNsId(id) => namespace = Some(id),
@@ -203,7 +227,7 @@ fn vlan(attributes: &[InfoVlan]) -> Vlan {
     vlan
 }
 
-fn path(message: RouteMessage) -> Path {
+fn path(message: RouteMessage, nexthops: &Nexthops) -> Path {
     match message.header.kind {
         RouteType::Unicast => {}
         RouteType::Local => return Path::Local,
@@ -214,7 +238,18 @@ fn path(message: RouteMessage) -> Path {
         RouteAttribute::MultiPath(hops) => Some(hops),
         _ => None,
     });
-    let Some(hops) = hops else { return Path::Routed(vec![shared]) };
+    let object = message.attributes.iter().find_map(|attribute| match attribute {
+        RouteAttribute::NhId(id) => Some(*id),
+        _ => None,
+    });
+    let hops = match (hops, object) {
+        (Some(hops), _) => hops,
+        // Without `nexthop_compat_mode` the kernel does not spell the object out.
+        (None, Some(id)) if shared.interface == 0 => {
+            return Path::Routed(nexthops.routes(id, shared));
+        }
+        (None, _) => return Path::Routed(vec![shared]),
+    };
     let alive = hops.iter().filter(|hop| !hop.flags.contains(RouteNextHopFlags::Dead));
     let routes = alive.map(|hop| {
         let (interface, weight) = (hop.interface_index, u16::from(hop.hops) + 1);
@@ -253,7 +288,7 @@ fn read_attributes(attributes: &[RouteAttribute], mut route: Route) -> Route {
 }
 
 /// With its metric.
-fn table_route(message: RouteMessage) -> Option<(u32, TableRoute)> {
+fn table_route(message: RouteMessage, nexthops: &Nexthops) -> Option<(u32, TableRoute)> {
     let header = &message.header;
     let mut destination: IpAddr = match header.address_family {
         AddressFamily::Inet => Ipv4Addr::UNSPECIFIED.into(),
@@ -275,11 +310,11 @@ fn table_route(message: RouteMessage) -> Option<(u32, TableRoute)> {
         }
     }
     let prefix = IpNet::new(destination, header.destination_prefix_length).ok()?.trunc();
-    Some((metric, TableRoute { prefix, routes: path(message).routes().to_vec() }))
+    Some((metric, TableRoute { prefix, routes: path(message, nexthops).routes().to_vec() }))
 }
 
 pub fn neighbour(message: &NeighbourMessage) -> Option<(NeighbourKey, Neighbour)> {
-    let (mut address, mut mac) = (None, None);
+    let (mut address, mut mac, mut unconfirmed) = (None, None, Duration::ZERO);
     for attribute in &message.attributes {
         match attribute {
             NeighbourAttribute::Destination(NeighbourAddress::Inet(ip)) => {
@@ -288,9 +323,14 @@ pub fn neighbour(message: &NeighbourMessage) -> Option<(NeighbourKey, Neighbour)
             NeighbourAttribute::Destination(NeighbourAddress::Inet6(ip)) => {
                 address = Some((*ip).into())
             }
+            // In hundredths of a second.
+            NeighbourAttribute::CacheInfo(info) => {
+                unconfirmed = Duration::from_millis(10) * info.confirmed
+            }
             NeighbourAttribute::LinkLayerAddress(bytes) => mac = bytes.as_slice().try_into().ok(),
             _ => {}
         }
     }
-    Some(((message.header.ifindex, address?), Neighbour { state: message.header.state, mac }))
+    let (state, flags) = (message.header.state, message.header.flags);
+    Some(((message.header.ifindex, address?), Neighbour { state, mac, unconfirmed, flags }))
 }

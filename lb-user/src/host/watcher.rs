@@ -25,12 +25,17 @@ use tokio::{
 };
 
 use super::{
-    netlink::{self, Netlink},
+    netlink::{self, Neighbour, Netlink},
+    nexthops::{NexthopEvents, Nexthops},
     reserved_ports::ephemeral_range,
 };
 
 /// How often neighbours are confirmed when nothing happens.
 const REFRESH: Duration = Duration::from_secs(4);
+
+/// The kernel trusts a MAC address for up to 45 s. With this, [`REFRESH`] and three unanswered
+/// probes, one that has changed is found within 12 s.
+const TRUST: Duration = Duration::from_secs(5);
 
 const RETRY: Duration = Duration::from_millis(500);
 
@@ -80,17 +85,21 @@ impl Watcher {
             [Link, Neigh, Ipv4Ifaddr, Ipv6Ifaddr, Ipv4Route, Ipv6Route, Ipv4Rule, Ipv6Rule];
         let (subscription, _, events) =
             rtnetlink::new_multicast_connection(&groups).context("cannot open netlink")?;
+        let nexthop_events = NexthopEvents::open().context("cannot open netlink")?;
         tokio::spawn(questions);
         tokio::spawn(subscription);
 
-        let mut survey = Survey { netlink: Netlink(handle), network: Network::default() };
+        let mut survey = Survey {
+            netlink: Netlink { handle, nexthops: Nexthops::default() },
+            network: Network::default(),
+        };
         survey.refresh(&Wanted::default(), Stale::Routes).await?;
         let first = Arc::new(survey.network.clone());
         let (publish, pictures) = watch::channel(first.clone());
         let (wanted, wishes) = watch::channel(Wanted::default());
         let events = events.map(|(message, _)| message.payload);
         let (reports, reported) = mpsc::channel(WAITING_REPORTS);
-        let task = tokio::spawn(survey.run(events, wishes, reported, publish));
+        let task = tokio::spawn(survey.run(events, nexthop_events, wishes, reported, publish));
         Ok((Self { reports: PathReports(reports), wanted, pictures, task }, first))
     }
 
@@ -140,6 +149,7 @@ impl Survey {
     async fn run(
         mut self,
         mut events: impl Stream<Item = Event> + Unpin,
+        nexthop_events: NexthopEvents,
         mut wanted: watch::Receiver<Wanted>,
         mut reports: mpsc::Receiver<(IpAddr, u16)>,
         publish: watch::Sender<Arc<Network>>,
@@ -150,11 +160,15 @@ impl Survey {
             let mut stale = select! {
                 1.. = reports.recv_many(&mut reported, WAITING_REPORTS) => Stale::Nothing,
                 event = events.next() => self.staleness(&event.context("netlink closed")?),
+                () = nexthop_events.changed() => Stale::Routes,
                 changed = wanted.changed() => changed.map(|()| Stale::Neighbours)?,
                 _ = refresh.tick() => Stale::Neighbours,
             };
             while let Some(Some(event)) = events.next().now_or_never() {
                 stale = stale.max(self.staleness(&event));
+            }
+            while nexthop_events.changed().now_or_never().is_some() {
+                stale = Stale::Routes;
             }
             let Network { paths, path_mtus, .. } = &mut self.network;
             let mut is_lowered = false;
@@ -181,8 +195,11 @@ impl Survey {
         }
     }
 
-    fn staleness(&self, event: &Event) -> Stale {
-        use RouteNetlinkMessage::{DelNeighbour, NewNeighbour};
+    fn staleness(&mut self, event: &Event) -> Stale {
+        use RouteNetlinkMessage::{DelNeighbour, NewLink, NewNeighbour};
+        if matches!(event, NetlinkPayload::InnerMessage(NewLink(_)) | NetlinkPayload::Overrun(_)) {
+            self.network.link_events += 1;
+        }
         let is_deletion = matches!(event, NetlinkPayload::InnerMessage(DelNeighbour(_)));
         let NetlinkPayload::InnerMessage(NewNeighbour(message) | DelNeighbour(message)) = event
         else {
@@ -209,6 +226,7 @@ impl Survey {
                     .entry(address.link)
                     .and_modify(|link| link.subnets.push(address.subnet));
             }
+            netlink.nexthops = Nexthops::read()?;
             network.default_gateways = netlink.default_gateways().await?;
             network.paths.clear();
         }
@@ -243,6 +261,11 @@ impl Survey {
             }
         }
         for key in self.network.next_hops().collect::<FxHashSet<_>>() {
+            // Nothing can answer there, and what was known is the best guess for when it is back.
+            if !self.network.links.get(&key.0).is_some_and(|link| link.is_up) {
+                neighbours.insert(key, self.network.neighbours.get(&key).copied().flatten());
+                continue;
+            }
             let entry = table.get(&key);
             let state = entry.map(|entry| entry.state);
             let mut known = match entry {
@@ -251,8 +274,18 @@ impl Survey {
                 // Flushed, or being resolved: what was known holds until that fails.
                 _ => self.network.neighbours.get(&key).copied(),
             };
-            if !matches!(state, Some(Reachable | Permanent | Noarp | Incomplete | Delay | Probe))
-                && let Err(error) = self.netlink.solicit(key).await
+            // Merely soliciting a stale entry would add five seconds of delay.
+            let is_doubtful = |entry: &&Neighbour| {
+                matches!(entry.state, Reachable | Delay | NeighbourState::Stale)
+                    && entry.unconfirmed > TRUST
+            };
+            if let Some(entry) = entry.filter(is_doubtful) {
+                // If this fails, the entry is merely not confirmed.
+                let _ = self.netlink.probe(key, entry).await;
+            } else if !matches!(
+                state,
+                Some(Reachable | Permanent | Noarp | Incomplete | Delay | Probe)
+            ) && let Err(error) = self.netlink.solicit(key).await
                 && known.is_none()
             {
                 tracing::warn!("cannot ask for the MAC address of {}: {error}", key.1);
