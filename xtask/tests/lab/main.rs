@@ -13,6 +13,7 @@ mod forwarding;
 mod health;
 mod isolation;
 mod lifecycle;
+mod links;
 mod nat;
 mod packets;
 mod reload;
