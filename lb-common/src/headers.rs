@@ -188,7 +188,8 @@ impl Headers {
     #[inline(always)]
     fn skip_extensions(&mut self, wire: impl Wire, at: u32) -> Result<(), DropReason> {
         use extension::*;
-        for _ in 0..=black_box(MOST) {
+        // Linux 6.1 loses track of a narrower counter on the stack, and sees an endless loop.
+        for _ in 0..black_box(u64::from(MOST) + 1) {
             let (kind, start) = (self.protocol, unknown(self.header_length));
             if !matches!(kind, HOP_BY_HOP | ROUTING | FRAGMENT | DESTINATION)
                 || self.piece.is_later()
