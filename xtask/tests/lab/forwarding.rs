@@ -51,6 +51,14 @@ paths! {
     native_ipip_v4_in_v6: "native" "ipip" V4 V6,
     native_ipip_v6_in_v4: "native" "ipip" V6 V4,
     native_ipip_v6_in_v6: "native" "ipip" V6 V6,
+    native_gue_v4_in_v4: "native" "gue" V4 V4,
+    native_gue_v4_in_v6: "native" "gue" V4 V6,
+    native_gue_v6_in_v4: "native" "gue" V6 V4,
+    native_gue_v6_in_v6: "native" "gue" V6 V6,
+    native_gre_v4_in_v4: "native" "gre" V4 V4,
+    native_gre_v4_in_v6: "native" "gre" V4 V6,
+    native_gre_v6_in_v4: "native" "gre" V6 V4,
+    native_gre_v6_in_v6: "native" "gre" V6 V6,
     generic_l2_v4_to_v4: "generic" "l2" V4 V4,
     generic_l2_v4_to_v6: "generic" "l2" V4 V6,
     generic_l2_v6_to_v4: "generic" "l2" V6 V4,
@@ -59,6 +67,14 @@ paths! {
     generic_ipip_v4_in_v6: "generic" "ipip" V4 V6,
     generic_ipip_v6_in_v4: "generic" "ipip" V6 V4,
     generic_ipip_v6_in_v6: "generic" "ipip" V6 V6,
+    generic_gue_v4_in_v4: "generic" "gue" V4 V4,
+    generic_gue_v4_in_v6: "generic" "gue" V4 V6,
+    generic_gue_v6_in_v4: "generic" "gue" V6 V4,
+    generic_gue_v6_in_v6: "generic" "gue" V6 V6,
+    generic_gre_v4_in_v4: "generic" "gre" V4 V4,
+    generic_gre_v4_in_v6: "generic" "gre" V4 V6,
+    generic_gre_v6_in_v4: "generic" "gre" V6 V4,
+    generic_gre_v6_in_v6: "generic" "gre" V6 V6,
 }
 
 struct Path {
@@ -124,10 +140,12 @@ impl Path {
         farm.client.curl(&format!("--output /run/lab/down http://{web}/files/big"))?;
         assert!(farm.client.read("/run/lab/down")? == file);
 
-        let expected = match (self.forward, self.backends) {
-            ("l2", _) => None,
-            (_, Family::V4) => Some(1480),
-            (_, Family::V6) => Some(1460),
+        let inside_ip = if self.backends == Family::V4 { 1480 } else { 1460 };
+        let expected = match self.forward {
+            "l2" => None,
+            "gue" => Some(inside_ip - 8),
+            "gre" => Some(inside_ip - 4),
+            _ => Some(inside_ip),
         };
         assert_eq!(learned_mtu(&farm.client, web.ip())?, expected);
         Ok(())
@@ -209,9 +227,8 @@ fn the_balancers_own_traffic_passes() -> Result<()> {
 
 #[test]
 fn a_download_finds_its_way_through_a_narrow_hop() -> Result<()> {
-    for (forward, family) in
-        [("l2", Family::V4), ("ipip", Family::V4), ("l2", Family::V6), ("ipip", Family::V6)]
-    {
+    let paths = ["l2", "ipip", "gue", "gre"].map(|forward| Family::BOTH.map(|it| (forward, it)));
+    for (forward, family) in paths.concat() {
         let farm = Farm::new(3)?;
         let web = SERVICE.port(family, 80);
         let path = Path { xdp: "native", forward, service: family, backends: family };
