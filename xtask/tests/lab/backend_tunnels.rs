@@ -13,8 +13,9 @@ use nix::{
     unistd::Pid,
 };
 use socket2::{Domain, Socket, Type};
-use xtask::lab::{Addresses, Family, INTERFACE, MinimalLab, Node, SERVICE, Subnet};
+use xtask::lab::{Addresses, Family, INTERFACE, MinimalLab, Node, SERVICE, Subnet, wait_until};
 
+use crate::backend_uploads::hold_frames_for_gro;
 use crate::wrapping::{
     INNER_PORT, Tunnel, Wrapping, datagram, framed, with_class, with_ipv4_header,
 };
@@ -261,4 +262,17 @@ fn each_address_has_the_sources_of_its_latest_run() -> Result<()> {
     assert_eq!(after(format!("--address {}", SERVICE.v4))?, ["outsider to second"]);
     assert_eq!(after(format!("--address {} --from ::/0", other.v4))?, [""; 0]);
     Ok(())
+}
+
+#[test]
+fn gue_packets_that_gro_strung_together_are_dropped() -> Result<()> {
+    let scene = Scene::new()?;
+    let wrapping = Wrapping { tunnel: Tunnel::Gue, outer: Family::V6, inner: Family::V4 };
+    // A shorter one ends the bundle.
+    let packets = [proper(wrapping, "first")?, proper(wrapping, "last")?];
+    hold_frames_for_gro(&scene.server)?;
+    assert_eq!(scene.delivered(&packets)?, ["first", "last"]);
+
+    scene.server.run("ethtool --offload lan0 rx-udp-gro-forwarding on")?;
+    wait_until("both are lost", || Ok(scene.delivered(&packets)?.is_empty()))
 }

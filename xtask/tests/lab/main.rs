@@ -1,5 +1,6 @@
 //! The tests that need root, against the release binary. `cargo xtask test` runs them.
 
+mod crossings;
 mod farm;
 mod foreign_xdp;
 mod support;
@@ -8,6 +9,7 @@ mod wrapping;
 mod backend_mss;
 mod backend_setup;
 mod backend_tunnels;
+mod backend_uploads;
 mod connections;
 mod forwarding;
 mod health;

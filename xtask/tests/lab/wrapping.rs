@@ -32,11 +32,6 @@ impl Wrapping {
         })
     }
 
-    /// The service's `forward`.
-    pub fn forward(self) -> String {
-        format!("{:?}", self.tunnel).to_lowercase()
-    }
-
     /// An inner packet.
     pub fn datagram(self, from: Addresses, to: Addresses, payload: &str) -> Vec<u8> {
         datagram(from.of(self.inner), to.of(self.inner), payload)
