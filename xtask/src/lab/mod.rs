@@ -4,6 +4,7 @@
 //! this one. However it ends, the host is as it was, and any number of labs can run at once.
 
 mod address;
+mod cable;
 mod frames;
 mod http;
 mod namespaces;
@@ -22,6 +23,7 @@ pub use nix::sys::signal::Signal;
 
 pub use self::{
     address::{Addresses, Family, SECOND_SERVICE, SERVICE, Subnet},
+    cable::Cable,
     frames::{BALANCER_SIDE_MAC, CLIENT_SIDE_MAC, Kind, addressed, frame},
     http::{Spread, WEB_ROOT},
     node::Node,

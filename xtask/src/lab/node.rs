@@ -43,7 +43,7 @@ pub struct Node {
     pub name: String,
     /// On its first interface.
     pub address: Addresses,
-    namespaces: Arc<Namespaces>,
+    pub(super) namespaces: Arc<Namespaces>,
 }
 
 impl Node {

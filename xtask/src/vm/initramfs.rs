@@ -13,8 +13,9 @@ use xtask::host;
 
 use super::{kernel::Kernel, tools::Tools};
 
-/// These reach the host's root, from which the kernel loads any others as it needs them.
-const ROOT_MODULES: [&str; 3] = ["virtio_pci", "9pnet_virtio", "9p"];
+/// Three that reach the host's root, from which the kernel loads others as it needs them, and three
+/// that it would never ask for.
+const MODULES: [&str; 6] = ["virtio_pci", "9pnet_virtio", "9p", "virtio_net", "fou", "fou6"];
 
 pub fn build(scratch: &Path, tools: &Tools, kernel: &Kernel, job: &Command) -> Result<PathBuf> {
     let (tree, busybox) = (scratch.join("tree"), tools.path("bin/busybox"));
@@ -26,7 +27,7 @@ pub fn build(scratch: &Path, tools: &Tools, kernel: &Kernel, job: &Command) -> R
     fs::set_permissions(tree.join("init"), Permissions::from_mode(0o755))?;
     fs::write(tree.join("job"), script(job)?)?;
     fs::write(tree.join("modprobe"), script(&kernel.modprobe(tools))?)?;
-    for (order, module) in root_modules(tools, kernel)?.iter().enumerate() {
+    for (order, module) in module_files(tools, kernel)?.iter().enumerate() {
         let name = module.file_name().context("a module has no name")?.display();
         fs::copy(module, tree.join(format!("modules/{order:02}-{name}")))?;
     }
@@ -38,10 +39,10 @@ pub fn build(scratch: &Path, tools: &Tools, kernel: &Kernel, job: &Command) -> R
     Ok(archive)
 }
 
-/// Their files, each after those that it depends on.
-fn root_modules(tools: &Tools, kernel: &Kernel) -> Result<Vec<PathBuf>> {
+/// Each comes after those that it depends on.
+fn module_files(tools: &Tools, kernel: &Kernel) -> Result<Vec<PathBuf>> {
     let mut modprobe = kernel.modprobe(tools);
-    let steps = host::read(modprobe.args(["--show-depends", "--all"]).args(ROOT_MODULES))?;
+    let steps = host::read(modprobe.args(["--show-depends", "--all"]).args(MODULES))?;
     let mut files = Vec::new();
     for file in steps.lines().filter_map(|step| step.strip_prefix("insmod ")) {
         let file = PathBuf::from(file.trim_end());

@@ -14,7 +14,7 @@ use xtask::{cargo, setup};
 
 use self::{apt::Apt, kernel::Kernel, selection::Selection, tools::Tools};
 
-/// The lab tests that need devices which the host's kernel may lack.
+/// The lab tests that need what the host's kernel may lack.
 pub const OWN_TESTS: &str = "vm::";
 
 /// Generous, because only a machine that hangs takes this long.

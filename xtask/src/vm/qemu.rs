@@ -11,15 +11,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use xtask::lab::wait_until_within;
+use xtask::lab::{Cable, wait_until_within};
 
 use super::{kernel::Kernel, tools::Tools};
 
 const STATUS_FILE: &str = "status";
 const HOST_ROOT: &str =
     "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap";
-/// With `-no-reboot`, a kernel that fails ends QEMU.
-const KERNEL_OPTIONS: &str = "console=ttyS0 quiet oops=panic panic=-1";
+/// With `-no-reboot`, a kernel that fails ends QEMU. A tunnel's module must not add a device to
+/// every later test's namespaces.
+const KERNEL_OPTIONS: &str = "console=ttyS0 quiet oops=panic panic=-1 fb_tunnels=none";
 
 /// Shows the guest's console, and returns the exit status of its job.
 pub fn boot(
@@ -72,7 +73,19 @@ fn machine(tools: &Tools) -> Result<Command> {
     }
     qemu.args(["-accel", "tcg", "-cpu", "max", "-m", "4G", "-no-reboot"]);
     qemu.args(["-nodefaults", "-nic", "none", "-display", "none", "-virtfs", HOST_ROOT]);
+    add_cables(&mut qemu);
     Ok(qemu)
+}
+
+/// Each is a hub inside QEMU, so no frame can reach the host. QEMU warns of just that.
+fn add_cables(qemu: &mut Command) {
+    for (hub, cable) in Cable::ALL.into_iter().enumerate() {
+        for (end, mac) in cable.macs().iter().enumerate() {
+            let port = format!("cable{hub}-{end}");
+            qemu.args(["-netdev", &format!("hubport,id={port},hubid={hub}")]);
+            qemu.args(["-device", &format!("virtio-net-pci,netdev={port},mac={mac},romfile=")]);
+        }
+    }
 }
 
 /// Some virtual hosts have the device without the processor's support, and a guest hangs there.

@@ -11,9 +11,12 @@ use serde_json::Value;
 use xtask::{cargo, host, lab};
 
 /// Every program and each way of forwarding, in tests that a slow machine does not upset.
-const DEFAULT_FILTERS: [&str; 9] = [
+const DEFAULT_FILTERS: &[&str] = &[
     super::OWN_TESTS,
     "verifier::",
+    "backend_mss::the_offer",
+    "backend_tunnels::",
+    "backend_uploads::",
     // Both set their backends up with `turnout backend`.
     "forwarding::native_l2_v4_to_v4::http",
     "forwarding::native_ipip_v6_in_v4::http",
@@ -33,7 +36,7 @@ pub struct Selection {
 impl Selection {
     /// Builds the lab tests. Each filter must match, or a renamed test would drop out unseen.
     pub fn build(filters: &[String]) -> Result<Self> {
-        let defaults = DEFAULT_FILTERS.map(String::from);
+        let defaults = Vec::from_iter(DEFAULT_FILTERS.iter().map(ToString::to_string));
         let filters = if filters.is_empty() { &defaults } else { filters };
         let harness = build_harness()?;
         let listing = host::read(Command::new(&harness).arg("--list"))?;

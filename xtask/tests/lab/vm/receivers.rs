@@ -5,7 +5,7 @@
 use anyhow::Result;
 use xtask::lab::{Family, Lab, SERVICE, Turnout};
 
-use crate::farm::service;
+use crate::{backend_uploads::merged_segments_arrive, crossings};
 
 /// Each device's type, and the family of its outer header.
 const IPIP_DEVICES: [(&str, Family); 3] =
@@ -14,6 +14,30 @@ const IPIP_DEVICES: [(&str, Family); 3] =
 #[test]
 fn ipip() -> Result<()> {
     devices_receive(&Lab::new(1)?, "ipip", &IPIP_DEVICES)
+}
+
+/// The socket takes the UDP header off, and leaves the rest to the devices.
+#[test]
+fn gue() -> Result<()> {
+    devices_receive(&lab_with_fou_sockets()?, "gue", &IPIP_DEVICES)
+}
+
+#[test]
+fn gre() -> Result<()> {
+    devices_receive(&Lab::new(1)?, "gre", &[("gre", Family::V4), ("ip6gre", Family::V6)])
+}
+
+#[test]
+fn turnout_backend_unwraps_what_fou_merged() -> Result<()> {
+    merged_segments_arrive(&lab_with_fou_sockets()?, "gue")
+}
+
+fn lab_with_fou_sockets() -> Result<Lab> {
+    let lab = Lab::new(1)?;
+    for family in ["", "-6"] {
+        lab.backends[0].run(&format!("ip fou add port 6080 gue {family}"))?;
+    }
+    Ok(lab)
 }
 
 fn devices_receive(lab: &Lab, forward: &str, devices: &[(&str, Family)]) -> Result<()> {
@@ -26,24 +50,7 @@ fn devices_receive(lab: &Lab, forward: &str, devices: &[(&str, Family)]) -> Resu
         backend
             .run(&format!("ip link add t{number} up type {kind} local {local} remote {remote}"))?;
     }
-    let _nginx = backend.start_nginx_on(&[84, 86])?;
-
-    let paths = [(Family::V4, 84), (Family::V6, 86)]
-        .map(|(outer, port)| Family::BOTH.map(|inner| (outer, SERVICE.port(inner, port))));
-    let mut config = String::from("interface = 'lan0'\n");
-    for (number, (outer, web)) in paths.concat().into_iter().enumerate() {
-        config += &service(&format!("s{number}"), &web.to_string(), forward, &lab.backends, outer);
-        config += "check = 'none'\n";
-    }
-    let _turnout = Turnout::started(&lab.balancer, &config)?;
-
-    // Full-sized packets too, for which the client must be told to send less.
-    let file = vec![7; 100_000];
-    lab.client.write("/run/lab/up", &file)?;
-    for (outer, web) in paths.concat() {
-        let url = format!("http://{web}/files/{}", web.port());
-        lab.client.curl(&format!("--upload-file /run/lab/up {url}"))?;
-        assert!(lab.client.curl(&url)?.as_bytes() == file, "{web} in {outer:?}");
-    }
-    Ok(())
+    let _nginx = crossings::serve(lab)?;
+    let _turnout = Turnout::started(&lab.balancer, &crossings::config(lab, "native", forward))?;
+    crossings::transfer(lab, 100_000)
 }
