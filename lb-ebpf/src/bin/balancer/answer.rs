@@ -97,11 +97,12 @@ fn way_back(frame: Frame, flow: &Flow) -> Option<Exit> {
     ((own | senders) & 1 == 0 && is_one_host(&flow.client, flow.family)).then_some(exit)
 }
 
+/// Not a group's, the unspecified one or a loopback address.
 #[inline(always)]
 fn is_one_host(address: &Address, family: Family) -> bool {
     let [a, b, c, d] = address.0;
     match family {
         Family::V4 => matches!(a as u8, 1..=126 | 128..=223),
-        Family::V6 => a as u8 != 0xff && a | b | c | d != 0,
+        Family::V6 => a as u8 != 0xff && a | b | c | d & !1_u32.to_be() != 0,
     }
 }

@@ -39,7 +39,13 @@ pub fn rewrite(
 /// Whether a frame is on its way there already, and only flooded here by a switch. Two balancers
 /// would send it back and forth for ever, since `l2` leaves the TTL alone.
 #[inline(always)]
-pub fn is_addressed_to(macs: Bytes<12>, exit: &Exit) -> bool {
+pub fn is_flooded(frame: Frame, backend: &Backend) -> bool {
+    backend.route == Route::L2
+        && frame.head().is_some_and(|macs| is_addressed_to(macs, &backend.exit))
+}
+
+#[inline(always)]
+fn is_addressed_to(macs: Bytes<12>, exit: &Exit) -> bool {
     (macs.get::<0, u64>() ^ exit.macs_head) << 16 == 0
 }
 

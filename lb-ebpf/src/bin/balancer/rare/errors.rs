@@ -10,7 +10,7 @@ use lb_common::{
 };
 
 use super::{lane_of, serve};
-use crate::{frame::Frame, scratch::Scratch, slow};
+use crate::{forward::is_flooded, frame::Frame, scratch::Scratch, slow};
 
 /// The lane and the backend of the flow that an error is about.
 #[inline(always)]
@@ -35,7 +35,7 @@ pub fn follow<'a>(
     };
     let backend = serve::look(image, directory, lane, &out.flow)?;
     // An error may fill the least MTU all by itself, but the start of its quote is enough.
-    if backend.mtu != 0 && packet.length > backend.mtu.into() {
+    if backend.mtu != 0 && packet.length > backend.mtu.into() && !is_flooded(frame, backend) {
         let (start, length) = (packet.transport().wrapping_add(8), packet.payload_length());
         problem.write_quoting(frame, &packet.flow, start, length.wrapping_sub(8))?;
         packet.length = frame.length().wrapping_sub(ETHERNET);

@@ -8,7 +8,7 @@ use lb_common::{
 };
 
 use crate::{
-    forward::{is_addressed_to, rewrite, send},
+    forward::{is_flooded, rewrite, send},
     frame::Frame,
     maps::{FlowTable, count},
     read,
@@ -61,9 +61,7 @@ pub fn deliver(
     match backend.route {
         Route::NO_BACKEND => return drop(frame, counters, DropReason::NoBackend),
         Route::NO_NEXT_HOP => return drop(frame, counters, DropReason::NoNextHop),
-        Route::L2 if frame.head().is_some_and(|macs| is_addressed_to(macs, &backend.exit)) => {
-            return pass(frame);
-        }
+        _ if is_flooded(frame, backend) => return pass(frame),
         // No error may be answered with another.
         _ if length > mtu && packet.is_icmp() => return drop(frame, counters, DropReason::TooBig),
         _ if length > mtu => return slow::oversize(frame, scratch, family, mtu, counters),

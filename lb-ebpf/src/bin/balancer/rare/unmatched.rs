@@ -38,6 +38,10 @@ pub fn handle(
     let unwanted = match holder(image, directory, &packet.flow) {
         Holder::Service => DropReason::NoService,
         Holder::Source => DropReason::NoFlow,
+        // Its flow ended while the controller had it, and the kernel will never see it.
+        _ if frame.replay().is_some() && frame.packets() != 0 => {
+            return drop(frame, CounterId::HOST, DropReason::NoFlow);
+        }
         holder => {
             // Only its first fragment can tell whose it is, so both keep it. With `dnat`, a reply
             // may go to any address.
