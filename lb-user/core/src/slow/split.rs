@@ -28,7 +28,9 @@ pub fn split(frame: &[u8], room: u32, new_id: u32) -> Option<Vec<Vec<u8>>> {
     let is_new = packet.flow.family == Family::V6 && !packet.piece.is_fragment();
     let id = if is_new { new_id } else { packet.piece.id };
 
-    let (step, start) = (room as usize & !7, packet.piece.offset() as usize);
+    // The first piece must hold any headers after those (RFC 7112).
+    let step = (room + packet.header_length - repeated) as usize & !7;
+    let start = packet.piece.offset() as usize;
     let end = start + payload.len();
     let pieces = payload.chunks(step).zip((start..).step_by(step)).map(|(part, offset)| {
         let has_more = packet.piece.has_more() || offset + part.len() < end;
@@ -40,7 +42,9 @@ pub fn split(frame: &[u8], room: u32, new_id: u32) -> Option<Vec<Vec<u8>>> {
         frame.extend(part);
         frame
     });
-    (end <= u16::MAX.into()).then(|| pieces.collect())
+    let pieces = (end <= u16::MAX.into()).then(|| Vec::from_iter(pieces))?;
+    // A fragment header may be one extension header too many.
+    headers(pieces.first()?).map(|_| pieces)
 }
 
 /// RFC 791, 3.2.
