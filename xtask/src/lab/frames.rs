@@ -2,7 +2,9 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use etherparse::{IpHeaders, PacketBuilder, PacketBuilderStep};
+use etherparse::{
+    IcmpEchoHeader, Icmpv4Type, Icmpv6Type, IpHeaders, PacketBuilder, PacketBuilderStep,
+};
 
 use super::{Control, Packet, Transport};
 
@@ -26,6 +28,21 @@ pub fn frame(kind: Kind, client: SocketAddr, service: SocketAddr, payload: &[u8]
         Kind::Udp => Transport::UDP,
     };
     Packet::new(transport, client, service).carrying(payload).frame()
+}
+
+/// A ping, or its reply.
+pub fn echo(from: IpAddr, to: IpAddr, is_reply: bool, payload: &[u8]) -> Vec<u8> {
+    let (ip, header) =
+        (addressed(from, to, 64), IcmpEchoHeader { id: 0, seq: payload.len() as u16 });
+    let mut frame = Vec::new();
+    match (to.is_ipv4(), is_reply) {
+        (true, false) => ip.icmpv4(Icmpv4Type::EchoRequest(header)).write(&mut frame, payload),
+        (true, true) => ip.icmpv4(Icmpv4Type::EchoReply(header)).write(&mut frame, payload),
+        (false, false) => ip.icmpv6(Icmpv6Type::EchoRequest(header)).write(&mut frame, payload),
+        (false, true) => ip.icmpv6(Icmpv6Type::EchoReply(header)).write(&mut frame, payload),
+    }
+    .expect("the payload fits a packet");
+    frame
 }
 
 /// The Ethernet and IP headers of a frame that comes to the balancer.

@@ -11,6 +11,7 @@ mod namespaces;
 mod node;
 mod packet;
 mod process;
+mod tap;
 mod topology;
 mod turnout;
 mod udp;
@@ -24,11 +25,12 @@ pub use nix::sys::signal::Signal;
 pub use self::{
     address::{Addresses, Family, SECOND_SERVICE, SERVICE, Subnet},
     cable::Cable,
-    frames::{BALANCER_SIDE_MAC, CLIENT_SIDE_MAC, Kind, addressed, frame},
+    frames::{BALANCER_SIDE_MAC, CLIENT_SIDE_MAC, Kind, addressed, echo, frame},
     http::{Spread, WEB_ROOT},
     node::Node,
     packet::{Control, Packet, Transport},
     process::{Output, Process},
+    tap::Tap,
     topology::{INTERFACE, Lab, LabBuilder, MinimalLab, SECOND_INTERFACE},
     turnout::Turnout,
     udp::UdpServer,

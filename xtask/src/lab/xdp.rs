@@ -42,9 +42,17 @@ impl AttachedProgram {
     }
 
     pub fn run(&self, frame: &[u8]) -> Result<Outcome> {
+        self.run_from(0, frame)
+    }
+
+    /// As if it came in by the device with this index, which must be of this thread's node.
+    pub fn run_from(&self, device: u32, frame: &[u8]) -> Result<Outcome> {
         const MOST_GROWTH: usize = 256;
         let mut out = vec![0; frame.len() + MOST_GROWTH];
+        // A `struct xdp_md`.
+        let context = [0, frame.len() as u32, 0, device, 0, 0];
         let options = TestRunOptions {
+            ctx_in: Some(bytemuck::bytes_of(&context)),
             data_in: Some(frame),
             data_out: Some(&mut out),
             ..TestRunOptions::new()

@@ -13,7 +13,7 @@ struct Tool {
     pacman: &'static str,
 }
 
-const TOOLS: [Tool; 10] = [
+const TOOLS: [Tool; 12] = [
     Tool { program: "curl", apt: "curl", dnf: "curl", pacman: "curl" },
     Tool { program: "dig", apt: "bind9-dnsutils", dnf: "bind-utils", pacman: "bind" },
     Tool { program: "dnsmasq", apt: "dnsmasq-base", dnf: "dnsmasq", pacman: "dnsmasq" },
@@ -21,9 +21,11 @@ const TOOLS: [Tool; 10] = [
     Tool { program: "ip", apt: "iproute2", dnf: "iproute", pacman: "iproute2" },
     Tool { program: "nft", apt: "nftables", dnf: "nftables", pacman: "nftables" },
     Tool { program: "nginx", apt: "nginx-light", dnf: "nginx", pacman: "nginx" },
+    Tool { program: "ping", apt: "iputils-ping", dnf: "iputils", pacman: "iputils" },
     Tool { program: "redis-server", apt: "redis-server", dnf: "redis", pacman: "redis" },
     Tool { program: "setpriv", apt: "util-linux", dnf: "util-linux", pacman: "util-linux" },
     Tool { program: "tc", apt: "iproute2", dnf: "iproute-tc", pacman: "iproute2" },
+    Tool { program: "tshark", apt: "tshark", dnf: "wireshark-cli", pacman: "wireshark-cli" },
 ];
 
 const STREAM_MODULE: &str = "ngx_stream_module.so";

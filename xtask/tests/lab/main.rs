@@ -3,6 +3,8 @@
 mod crossings;
 mod farm;
 mod foreign_xdp;
+mod modes;
+mod shapes;
 mod support;
 mod wrapping;
 
@@ -23,3 +25,4 @@ mod reserved_ports;
 mod start_up;
 mod verifier;
 mod vm;
+mod wire;

@@ -1,9 +1,11 @@
 //! What several topics share.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
-use xtask::lab::{Node, Output, Turnout};
+use xtask::lab::{Node, Output, Turnout, WEB_ROOT};
+
+use crate::shapes::noise;
 
 /// All that Turnout might change on a node, apart from empty folders.
 pub fn footprint(node: &Node) -> Result<String> {
@@ -26,6 +28,36 @@ pub fn learned_mtu(node: &Node, peer: IpAddr) -> Result<Option<isize>> {
     let route = node.run(&format!("ip route get {peer}"))?;
     let mtu = route.split_whitespace().skip_while(|word| *word != "mtu").nth(1);
     Ok(mtu.map(str::parse).transpose()?)
+}
+
+/// A file's way between a client and the nginx on `server`, through the address `web`.
+pub struct Transfer<'a> {
+    pub client: &'a Node,
+    pub server: &'a Node,
+    pub web: SocketAddr,
+    pub bytes: usize,
+}
+
+impl Transfer<'_> {
+    pub fn up(&self) -> Result<()> {
+        let (sent, web) = (noise(self.bytes), self.web);
+        self.client.write("/run/lab/up", &sent)?;
+        self.client.curl(&format!("--max-time 90 -T /run/lab/up http://{web}/files/up"))?;
+        assert!(self.server.read(format!("{WEB_ROOT}/files/up"))? == sent);
+        Ok(())
+    }
+
+    pub fn down(&self) -> Result<()> {
+        let (sent, web) = (noise(self.bytes), self.web);
+        self.server.write(format!("{WEB_ROOT}/files/down"), &sent)?;
+        self.client.curl(&format!("--max-time 90 -o /run/lab/down http://{web}/files/down"))?;
+        assert!(self.client.read("/run/lab/down")? == sent);
+        Ok(())
+    }
+
+    pub fn both_ways(&self) -> Result<()> {
+        self.up().and_then(|()| self.down())
+    }
 }
 
 /// The command exited 1 and its message has all of `words`.

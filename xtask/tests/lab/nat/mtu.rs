@@ -6,8 +6,8 @@ use xtask::lab::Subnet;
 use super::site::{Mode, Site, in_every_mode};
 use crate::support::learned_mtu;
 
-const NARROW: isize = 1300;
-const BYTES: usize = 2_000_000;
+const NARROW: isize = 1280;
+const BYTES: usize = 10_000_000;
 
 in_every_mode!(a_hop_on_the_clients_side, a_hop_on_the_backends_side, the_balancers_own_link);
 

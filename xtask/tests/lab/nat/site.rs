@@ -3,9 +3,9 @@
 use std::{net::SocketAddr, ops::Deref};
 
 use anyhow::{Context, Result};
-use xtask::lab::{Family, Lab, Node, Process, SERVICE, Subnet, Turnout, WEB_ROOT};
+use xtask::lab::{Family, Lab, Node, Process, SERVICE, Subnet, Turnout};
 
-use crate::connections::rig::number;
+use crate::{connections::rig::number, support::Transfer};
 
 pub const BACKEND_PORT: u16 = 8080;
 /// What [`leave_few_ports`] leaves to NAT, starting at port 1024.
@@ -145,20 +145,10 @@ impl Site {
         self.nodes[node].address.port(self.mode.backends, BACKEND_PORT).to_string()
     }
 
-    /// Uploads random bytes to the only backend that takes new flows, and fetches them back.
+    /// With the only backend that takes new flows.
     pub fn transfer_both_ways(&self, node: usize, bytes: usize) -> Result<()> {
-        self.client.run(&format!(
-            "dd if=/dev/urandom of=/run/lab/up bs={bytes} count=1 iflag=fullblock"
-        ))?;
-        let (sent, web) = (self.client.read("/run/lab/up")?, self.mode.web());
-        assert_eq!(sent.len(), bytes);
-        self.client
-            .curl(&format!("--max-time 90 --upload-file /run/lab/up http://{web}/files/big"))?;
-        assert!(self.nodes[node].read(format!("{WEB_ROOT}/files/big"))? == sent);
-        self.client
-            .curl(&format!("--max-time 90 --output /run/lab/down http://{web}/files/big"))?;
-        assert!(self.client.read("/run/lab/down")? == sent);
-        Ok(())
+        Transfer { client: &self.client, server: &self.nodes[node], web: self.mode.web(), bytes }
+            .both_ways()
     }
 }
 

@@ -1,33 +1,41 @@
 //! The real XDP program, as the real controller loaded it, fed one frame at a time through
 //! `BPF_PROG_TEST_RUN`. etherparse builds the frames and decodes the results.
 
+mod every_mode;
+mod icmp;
+mod tunnelled;
+
+mod answers;
 mod changes;
+mod counting;
+mod errors;
+mod fragments;
+mod headers;
 mod nat;
 mod odd;
 mod rewrite;
+mod tunnels;
 
 use std::{
     collections::BTreeMap,
     net::{IpAddr, SocketAddr},
 };
 
-use anyhow::{Result, bail};
-use etherparse::{Ethernet2Header, IpSlice};
+use anyhow::{Context, Result, bail};
+use etherparse::IpSlice;
+use lb_core::status::PacketStatus;
 use xtask::lab::{AttachedProgram, Family, INTERFACE, MinimalLab, Outcome, Subnet, Turnout};
 
-const ETHERNET: usize = Ethernet2Header::LEN;
+use self::tunnelled::Tunnelled;
+use crate::{
+    connections::rig::{items, number},
+    shapes::ETHERNET,
+};
 
 struct Bench {
     lab: MinimalLab,
     turnout: Turnout,
     program: AttachedProgram,
-}
-
-/// A frame that left in a tunnel.
-struct Tunnelled {
-    source: IpAddr,
-    backend: IpAddr,
-    inner: Vec<u8>,
 }
 
 fn file(services: &str) -> String {
@@ -70,29 +78,8 @@ impl Bench {
         }
     }
 
-    /// Checks all of the outer IP header that does not depend on the test.
     fn tunnelled(&self, frame: &[u8]) -> Result<Tunnelled> {
-        let out = self.sent(frame)?;
-        let (ethernet, packet) = Ethernet2Header::from_slice(&out)?;
-        let outer = IpSlice::from_slice(packet)?;
-        match &outer {
-            IpSlice::Ipv4(ip) => {
-                let header = ip.header().to_header();
-                assert_eq!(header.header_checksum, header.calc_header_checksum(), "{header:?}");
-                assert_eq!((ethernet.ether_type.0, header.time_to_live), (0x0800, 64));
-                assert!(header.dont_fragment && !header.is_fragmenting_payload());
-            }
-            IpSlice::Ipv6(ip) => {
-                assert_eq!((ethernet.ether_type.0, ip.header().hop_limit()), (0x86dd, 64))
-            }
-        }
-        let inner = outer.payload();
-        assert_eq!(inner.ip_number.0, if inner.payload[0] >> 4 == 4 { 4 } else { 41 });
-        Ok(Tunnelled {
-            source: outer.source_addr(),
-            backend: outer.destination_addr(),
-            inner: inner.payload.to_vec(),
-        })
+        Tunnelled::decode(&self.sent(frame)?)
     }
 
     #[track_caller]
@@ -113,17 +100,27 @@ impl Bench {
         assert_eq!((&out[..6], told.destination_addr()), (&frame[6..12], asked.source_addr()));
     }
 
-    /// Asserts every drop counter, of the host and of all services: those not named are 0.
-    #[track_caller]
-    fn assert_drops(&self, expected: &[(&str, u64)]) {
-        let status = self.turnout.status().unwrap();
+    /// The drop counters of the host and of all services, by reason, if they are not 0.
+    fn drops(&self) -> Result<BTreeMap<String, u64>> {
+        let status = self.turnout.status()?;
         let mut counted = BTreeMap::new();
-        for part in status["services"].as_array().unwrap().iter().chain([&status]) {
-            for (reason, count) in part["drops"].as_object().unwrap() {
-                *counted.entry(reason.as_str()).or_default() += count.as_u64().unwrap();
+        for part in items(&status["services"]).chain([&status]) {
+            for (reason, count) in part["drops"].as_object().context("no drops")? {
+                *counted.entry(reason.clone()).or_default() += number(count)?;
             }
         }
         counted.retain(|_, count| *count > 0);
-        assert_eq!(counted, expected.iter().copied().collect());
+        Ok(counted)
+    }
+
+    /// Those that are not named are 0.
+    #[track_caller]
+    fn assert_drops(&self, expected: &[(&str, u64)]) {
+        let expected = expected.iter().map(|&(reason, count)| (reason.to_owned(), count));
+        assert_eq!(self.drops().unwrap(), expected.collect());
+    }
+
+    fn totals(&self) -> Result<PacketStatus> {
+        Ok(serde_json::from_value(self.turnout.status()?["packets"].take())?)
     }
 }

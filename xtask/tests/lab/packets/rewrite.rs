@@ -3,10 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use etherparse::{
-    Ipv4Header, NetSlice, SlicedPacket, TransportSlice, icmpv4::DestUnreachableHeader,
-};
-use xtask::lab::{BALANCER_SIDE_MAC, CLIENT_SIDE_MAC, Kind, SERVICE, frame};
+use xtask::lab::{Kind, SERVICE, frame};
 
 use super::*;
 
@@ -87,23 +84,6 @@ fn a_source_prefix_varies_with_the_flow_and_every_checksum_is_right() -> Result<
 }
 
 #[test]
-fn padding_and_ipv4_options_change_neither_the_backend_nor_the_packet() -> Result<()> {
-    let backends: String = (1..=50).map(|n| format!("'10.2.0.{n}',")).collect();
-    let bench = Bench::new(&service("web", ALL, "ipip", &backends))?;
-    for words in 1..=10 {
-        let plain = frame(Kind::Ack, client(Family::V4, words), SERVICE.port(Family::V4, 80), &[]);
-        let (mut header, rest) = Ipv4Header::from_slice(&plain[ETHERNET..])?;
-        header.options = [1; 40][..usize::from(words) * 4].try_into()?;
-        header.set_payload_len(rest.len())?;
-        let packet = [&header.to_bytes()[..], rest].concat();
-
-        let out = bench.tunnelled(&[&plain[..ETHERNET], &packet, &[0xaa; 6]].concat())?;
-        assert_eq!((out.backend, out.inner), (bench.tunnelled(&plain)?.backend, packet));
-    }
-    Ok(())
-}
-
-#[test]
 fn each_address_port_and_range_leads_to_its_service() -> Result<()> {
     let services = [
         service(
@@ -169,53 +149,4 @@ fn flows_spread_by_weight() -> Result<()> {
     assert!(packets("10.2.0.1").abs_diff(5000) < 300, "{}", packets("10.2.0.1"));
     assert_eq!((packets("10.2.0.1") + packets("10.2.0.2"), packets("10.2.0.3")), (20_000, 0));
     Ok(())
-}
-
-#[test]
-fn a_packet_too_big_for_the_tunnel_is_answered_with_what_fits() -> Result<()> {
-    for (backend, fits) in [("'10.2.0.1'", 1480), ("'fd00:2::1'", 1460)] {
-        let bench = Bench::new(&service("web", ALL, "ipip", backend))?;
-        for (family, headers) in [(Family::V4, 40), (Family::V6, 60)] {
-            let (from, to) = (client(family, 1), SERVICE.port(family, 80));
-            let of_length = |length: usize| frame(Kind::Ack, from, to, &vec![7; length - headers]);
-            assert_eq!(bench.sent(&of_length(fits))?.len(), ETHERNET + 1500);
-
-            let packet = of_length(fits + 1);
-            let answer = bench.sent(&packet)?;
-            assert_eq!(answer[..12], [CLIENT_SIDE_MAC, BALANCER_SIDE_MAC].concat());
-            let ip = IpSlice::from_slice(&answer[ETHERNET..])?;
-            assert_eq!((ip.source_addr(), ip.destination_addr()), (to.ip(), from.ip()));
-            assert_eq!(told_mtu(&answer)?, fits);
-            assert!(packet[ETHERNET..].starts_with(&ip.payload().payload[8..]));
-        }
-        bench.assert_drops(&[("too_big", 2)]);
-    }
-    Ok(())
-}
-
-/// Checks the checksums on the way.
-fn told_mtu(answer: &[u8]) -> Result<usize> {
-    use etherparse::{Icmpv4Type::DestinationUnreachable, Icmpv6Type::PacketTooBig};
-    let sliced = SlicedPacket::from_ethernet(answer)?;
-    match (sliced.net, sliced.transport) {
-        (Some(NetSlice::Ipv4(ip)), Some(TransportSlice::Icmpv4(icmp)))
-            if let DestinationUnreachable(DestUnreachableHeader::FragmentationNeeded {
-                next_hop_mtu,
-            }) = icmp.icmp_type() =>
-        {
-            assert_eq!(
-                ip.header().header_checksum(),
-                ip.header().to_header().calc_header_checksum()
-            );
-            assert_eq!(icmp.checksum(), icmp.icmp_type().calc_checksum(icmp.payload()));
-            Ok(next_hop_mtu.into())
-        }
-        (Some(NetSlice::Ipv6(ip)), Some(TransportSlice::Icmpv6(icmp)))
-            if let PacketTooBig { mtu } = icmp.icmp_type() =>
-        {
-            assert!(icmp.is_checksum_valid(ip.header().source(), ip.header().destination()));
-            Ok(mtu as usize)
-        }
-        other => bail!("not a \"too big\": {other:?}"),
-    }
 }

@@ -14,9 +14,9 @@ use super::{Bench, service};
 use crate::nat::site::{BACKEND_PORT, Mode};
 
 /// The last packet that the client sent, and how it reached the backend.
-struct Flow {
-    sent: Packet,
-    arrived: Packet,
+pub struct Flow {
+    pub sent: Packet,
+    pub arrived: Packet,
 }
 
 fn backend(mode: Mode) -> SocketAddr {
@@ -46,7 +46,7 @@ impl Bench {
     }
 
     /// A TCP handshake, or a datagram, its reply and another.
-    fn open(&self, first: &Packet) -> Result<Flow> {
+    pub fn open(&self, first: &Packet) -> Result<Flow> {
         self.complete(&self.translate(first)?)
     }
 
