@@ -4,6 +4,7 @@ mod bench;
 #[path = "../../lb-ebpf/compile.rs"]
 mod compile;
 mod demo;
+mod fuzz;
 mod lint;
 mod test;
 mod vm;
@@ -23,6 +24,8 @@ enum Chore {
     Build,
     /// Balance real connections in network namespaces, through a failure and a reload
     Demo,
+    /// Fuzz the parsers, one after another
+    Fuzz(fuzz::Args),
     /// Check formatting, and run clippy on all code, the BPF programs included
     Lint,
     /// Run every test but the virtual machine's own, those in network namespaces as root
@@ -37,6 +40,7 @@ impl Chore {
             Self::Bench(args) => bench::run(&args),
             Self::Build => xtask::cargo::build_turnout().map(|path| println!("{}", path.display())),
             Self::Demo => demo::run(),
+            Self::Fuzz(args) => fuzz::run(&args),
             Self::Lint => lint::run(),
             Self::Test(args) => test::run(&args),
             Self::Vm(args) => vm::run(&args),

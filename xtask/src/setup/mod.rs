@@ -28,6 +28,15 @@ pub fn linters() -> Result<()> {
     Ok(())
 }
 
+pub fn fuzzer() -> Result<()> {
+    packages::cpp_compiler()?;
+    if host::succeeds(Command::new("cargo").args(["fuzz", "--version"])) {
+        return Ok(());
+    }
+    eprintln!("Installing cargo-fuzz");
+    host::run(Command::new("cargo").args(["install", "cargo-fuzz", "--locked"]))
+}
+
 fn add_component(name: &str) -> Result<()> {
     eprintln!("Installing {name} with rustup");
     host::run(Command::new("rustup").args(["component", "add", name]))

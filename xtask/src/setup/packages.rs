@@ -68,6 +68,11 @@ pub fn bench_tools() -> Result<()> {
     install(&BENCH_TOOLS)
 }
 
+/// For libFuzzer.
+pub fn cpp_compiler() -> Result<()> {
+    install(&[Tool { program: "c++", apt: "g++", dnf: "gcc-c++", pacman: "gcc" }])
+}
+
 pub fn nginx_stream_module() -> Option<PathBuf> {
     let places = ["lib", "lib64"].map(|lib| format!("/usr/{lib}/nginx/modules/{STREAM_MODULE}"));
     places.into_iter().map(PathBuf::from).find(|file| file.is_file())
