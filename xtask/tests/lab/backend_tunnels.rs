@@ -7,12 +7,10 @@ use std::{io::IoSliceMut, net::UdpSocket, os::fd::AsRawFd, time::Duration};
 use anyhow::{Context, Result};
 use etherparse::{IpFragOffset, Ipv4Options};
 use nix::{
-    ifaddrs::getifaddrs,
     sched::{CpuSet, sched_getcpu, sched_setaffinity},
-    sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, sendto, setsockopt, sockopt},
+    sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt},
     unistd::Pid,
 };
-use socket2::{Domain, Socket, Type};
 use xtask::lab::{Addresses, Family, INTERFACE, MinimalLab, Node, SERVICE, Subnet, wait_until};
 
 use crate::backend_uploads::hold_frames_for_gro;
@@ -60,21 +58,13 @@ impl Scene {
     }
 
     fn send(&self, packets: &[Vec<u8>]) -> Result<()> {
-        let mac = self.server.mac(INTERFACE)?;
+        let (mac, tap) = (self.server.mac(INTERFACE)?, self.gateway.tap(INTERFACE)?);
         self.gateway.enter(|| {
             // Packets from one CPU arrive in order.
             let mut this_cpu = CpuSet::new();
             this_cpu.set(sched_getcpu()?)?;
             sched_setaffinity(Pid::from_raw(0), &this_cpu)?;
-            let link = getifaddrs()?
-                .filter(|entry| entry.interface_name == INTERFACE)
-                .find_map(|entry| entry.address?.as_link_addr().copied())
-                .context("the gateway has no link")?;
-            let raw = Socket::new(Domain::PACKET, Type::RAW, None)?;
-            for packet in packets {
-                sendto(raw.as_raw_fd(), &framed(mac, packet), &link, MsgFlags::empty())?;
-            }
-            Ok(())
+            packets.iter().try_for_each(|packet| tap.send(mac, &framed(mac, packet)))
         })
     }
 

@@ -3,9 +3,9 @@
 use std::net::SocketAddr;
 
 use anyhow::Result;
-use xtask::lab::{Family, Lab, Process, SERVICE, WEB_ROOT};
+use xtask::lab::{Family, Lab, Process, SERVICE};
 
-use crate::farm::service;
+use crate::{farm::service, support::Transfer};
 
 /// The service's port tells the family of the backend's address.
 const PORTS: [(Family, u16); 2] = [(Family::V4, 84), (Family::V6, 86)];
@@ -29,18 +29,11 @@ pub fn config(lab: &Lab, xdp: &str, forward: &str) -> String {
     config
 }
 
-/// A new file of this length goes up to each service, and comes down again.
+/// A file of this length goes up to each service, and comes down again.
 pub fn transfer(lab: &Lab, length: usize) -> Result<()> {
-    let mut file = vec![0; length];
-    for (web, outer) in listens() {
-        fastrand::fill(&mut file);
-        lab.client.write("/run/lab/up", &file)?;
-        let url = format!("http://{web}/files/big");
-        lab.client.curl(&format!("--upload-file /run/lab/up {url} --output /run/lab/answer"))?;
-        let stored = lab.backends[0].read(format!("{WEB_ROOT}/files/big"))?;
-        assert!(stored == file, "the upload to {web} over {outer:?} differs");
-        lab.client.curl(&format!("--output /run/lab/down {url}"))?;
-        assert!(lab.client.read("/run/lab/down")? == file, "the download from {web} differs");
+    for (web, _) in listens() {
+        Transfer { client: &lab.client, server: &lab.backends[0], web, bytes: length }
+            .both_ways()?;
     }
     Ok(())
 }

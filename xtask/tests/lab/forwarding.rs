@@ -7,7 +7,7 @@ use xtask::lab::{Family, Lab, SERVICE, Subnet, Turnout, WEB_ROOT};
 
 use crate::{
     farm::{Farm, WEB, service, web_config},
-    support::learned_mtu,
+    support::{Transfer, learned_mtu},
 };
 
 /// One test of each kind for each way of forwarding: XDP mode, `forward`, the service's family,
@@ -131,14 +131,8 @@ impl Path {
         farm.backends[0].run("tc filter delete dev lan0 egress")?;
         let web = SERVICE.port(self.service, 80);
         let _turnout = self.start(&farm, &web.to_string(), "")?;
-        let mut file = vec![0; 4 << 20];
-        fastrand::Rng::with_seed(1).fill(&mut file);
-        farm.client.write("/run/lab/up", &file)?;
-
-        farm.client.curl(&format!("--upload-file /run/lab/up http://{web}/files/big"))?;
-        assert!(farm.backends[0].read(format!("{WEB_ROOT}/files/big"))? == file);
-        farm.client.curl(&format!("--output /run/lab/down http://{web}/files/big"))?;
-        assert!(farm.client.read("/run/lab/down")? == file);
+        Transfer { client: &farm.client, server: &farm.backends[0], web, bytes: 4 << 20 }
+            .both_ways()?;
 
         let inside_ip = if self.backends == Family::V4 { 1480 } else { 1460 };
         let expected = match self.forward {

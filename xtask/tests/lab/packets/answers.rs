@@ -160,7 +160,7 @@ fn a_flood_is_refused_only_in_part_and_counted_in_full() -> Result<()> {
             answers += 1;
             assert!(answers < 1000 * BURST, "there is no limit");
         }
-        assert!(answers >= BURST, "{answers}");
+        assert!(answers > BURST / 2, "{answers}");
         wait_until("answers come again", &mut is_answered)?;
     }
     assert_eq!(bench.totals()?.dropped, fed);

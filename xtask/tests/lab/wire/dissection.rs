@@ -4,7 +4,6 @@ use std::io::ErrorKind;
 
 use anyhow::Result;
 use pcap_file::pcap::{PcapPacket, PcapWriter};
-use xtask::lab::wait_until;
 
 use super::*;
 use crate::shapes::ETHERNET;
@@ -54,30 +53,24 @@ impl Dissected {
 
 /// Streams, fragments that fit and that do not, and errors from either end and from the balancer.
 fn send_everything(yard: &Yard, mode: Mode) -> Result<()> {
-    let Ends { client, server } = yard.ends(mode).and_then(|ends| {
-        [1, 1300, 4000].into_iter().try_for_each(|length| ends.exchange(length)).map(|()| ends)
-    })?;
+    let ends = yard.ends(mode)?;
+    [1, 1300, 4000].into_iter().try_for_each(|length| ends.exchange(length))?;
     yard.transfer(mode, 20_000).both_ways()?;
 
+    // Once connected elsewhere, each socket is a closed port to all others.
+    let (Ends { client, server }, closed) = (ends, SERVICE.port(mode.service, 9));
     client.send(b"last")?;
     server.connect(expect(&server, b"last")?)?;
-    drop(client);
-    server.send(b"too late")?;
-    assert_eq!(server.recv(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionRefused);
-    drop(server);
-
-    for (to, length) in [(mode.listen(), 9), (SERVICE.port(mode.service, 9), 9)] {
-        let client = yard.client.connect_udp(to)?;
-        client.send(&noise(length))?;
-        assert_eq!(client.recv(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionRefused);
+    client.connect(closed)?;
+    for socket in [&server, &client, &yard.client.connect_udp(mode.listen())?] {
+        socket.send(b"anyone?")?;
+        assert_eq!(socket.recv(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionRefused);
     }
+
     if mode.overhead() > 0 {
         forget_path_mtus(&yard.client)?;
-        let (client, headers) = (
-            yard.client.connect_udp(mode.listen())?,
-            if mode.service == Family::V4 { 28 } else { 48 },
-        );
-        client.send(&noise(1500 - headers))?;
+        client.connect(mode.listen())?;
+        client.send(&noise(if mode.service == Family::V4 { 1472 } else { 1452 }))?;
         wait_until("it is too big", || Ok(client.take_error()?.is_some()))?;
     }
     forget_path_mtus(&yard.client)

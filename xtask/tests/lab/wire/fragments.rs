@@ -3,7 +3,7 @@
 use std::{fs, thread};
 
 use anyhow::Result;
-use xtask::lab::{Packet, Subnet, Transport, wait_until};
+use xtask::lab::{Packet, Subnet, Transport};
 
 use super::*;
 use crate::{
@@ -11,17 +11,34 @@ use crate::{
     shapes::{edit_ipv4, fragments},
 };
 
-/// Gives a tail of one byte in IPv4, then in IPv6, and last the most that there can be.
-const LENGTHS: [usize; 4] = [2953, 2889, 9000, 65_487];
+/// The first two leave a tail of one byte, in IPv4 and in IPv6.
+const LENGTHS: [usize; 4] = [2953, 2889, 9000, 65_507];
 
 #[test]
 fn the_kernels_full_size_fragments_arrive_both_ways() -> Result<()> {
-    let yard = Yard::new()?;
-    for mode in Mode::all() {
-        let ends = yard.ends(mode)?;
-        LENGTHS.into_iter().try_for_each(|length| ends.exchange(length))?;
+    for xdp in ["native", "generic"] {
+        let yard = Yard::on(Lab::new(2)?, &format!("xdp = '{xdp}'"))?;
+        for mode in Mode::all() {
+            let ends = yard.ends(mode)?;
+            LENGTHS.into_iter().try_for_each(|length| ends.exchange(length))?;
+        }
+        assert_eq!(yard.turnout.status()?["packets"]["dropped"], 0);
     }
-    assert_eq!(yard.turnout.status()?["packets"]["dropped"], 0);
+    Ok(())
+}
+
+/// Fragments grow in IPv6, so one way or the other they are split and sent on by the controller.
+#[test]
+fn they_cross_between_two_interfaces() -> Result<()> {
+    let lab = Lab::builder().far_backends(1).second_interface().build()?;
+    let (backend, modes) = (&lab.far_backends[0], [Mode::FULL_4_TO_6, Mode::FULL_6_TO_4]);
+    let services = modes.map(|mode| mode.service_table([backend.address])).concat();
+    let _turnout =
+        Turnout::started(&lab.balancer, &format!("interface = ['lan0', 'lan1']\n{services}"))?;
+    for mode in modes {
+        let at = backend.address.port(mode.backends, mode.backend_port());
+        Ends::new(&lab.client, mode.listen(), backend, at)?.exchange(9000)?;
+    }
     Ok(())
 }
 

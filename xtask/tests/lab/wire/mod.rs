@@ -15,7 +15,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use xtask::lab::{Family, INTERFACE, Lab, Node, Process, SERVICE, Turnout};
+use xtask::lab::{Family, INTERFACE, Lab, Node, Process, SERVICE, Turnout, wait_until};
 
 use crate::{nat::site::Mode, shapes::noise, support::Transfer};
 
@@ -38,7 +38,7 @@ impl Yard {
         Self::on(Lab::new(2)?, "")
     }
 
-    /// `more` may hold further services.
+    /// `more` may hold top-level keys, and then further services.
     fn on(lab: Lab, more: &str) -> Result<Self> {
         lab.backends[0].hold(SERVICE)?;
         for family in Family::BOTH {
@@ -47,7 +47,7 @@ impl Yard {
         }
         let table = |mode: Mode| mode.service_table([server(&lab, mode).address]);
         let services = String::from_iter(Mode::all().map(table));
-        let config = format!("interface = '{INTERFACE}'\nmax_flows = 4096\n{services}{more}");
+        let config = format!("interface = '{INTERFACE}'\nmax_flows = 4096\n{more}\n{services}");
         let _servers = [start_nginx(&lab.backends[0])?, start_nginx(&lab.backends[1])?];
         Ok(Self { turnout: Turnout::started(&lab.balancer, &config)?, _servers, lab })
     }
@@ -86,7 +86,13 @@ fn start_nginx(node: &Node) -> Result<Process> {
 
 impl Ends {
     fn new(client: &Node, to: SocketAddr, server: &Node, at: SocketAddr) -> Result<Self> {
-        let server = server.enter(|| Ok(UdpSocket::bind(at)?))?;
+        // Another test's child has copies of all sockets between its fork and its exec.
+        let mut socket = None;
+        wait_until(&format!("{at} is free"), || {
+            socket = bind(server, at).ok();
+            Ok(socket.is_some())
+        })?;
+        let server = socket.context("it is bound")?;
         server.set_read_timeout(Some(Duration::from_secs(5)))?;
         Ok(Self { client: client.connect_udp(to)?, server })
     }
@@ -98,6 +104,10 @@ impl Ends {
         self.server.send_to(&payload, expect(&self.server, &payload)?)?;
         expect(&self.client, &payload).map(drop)
     }
+}
+
+fn bind(node: &Node, address: SocketAddr) -> Result<UdpSocket> {
+    node.enter(|| Ok(UdpSocket::bind(address)?))
 }
 
 /// The socket's next datagram is `payload`. Returns its sender.

@@ -41,6 +41,29 @@ fn on_the_clients_side() -> Result<()> {
     modes.try_for_each(|mode| cross(&yard.transfer(mode, BYTES), NARROW))
 }
 
+/// IPv6 loses a datagram to find the hop, as it would without a balancer.
+#[test]
+fn large_datagrams_find_it_too() -> Result<()> {
+    let (yard, payload) = (Yard::new()?, noise(9000));
+    narrow_the_clients_way(&yard)?;
+    for mode in Mode::all() {
+        let (Ends { client, server: socket }, backend) = (yard.ends(mode)?, server(&yard, mode));
+        [backend, &yard.client].into_iter().try_for_each(forget_path_mtus)?;
+        let mut seen = None;
+        let patience = Some(Duration::from_millis(20));
+        [&client, &socket].into_iter().try_for_each(|it| it.set_read_timeout(patience))?;
+        wait_until(&format!("it arrives in {mode:?}"), || {
+            seen = client.send(&payload).ok().and_then(|_| expect(&socket, &payload).ok());
+            Ok(seen.is_some())
+        })?;
+        wait_until(&format!("it comes back in {mode:?}"), || {
+            socket.send_to(&payload, seen.context("it has arrived")?)?;
+            Ok(expect(&client, &payload).is_ok())
+        })?;
+    }
+    Ok(())
+}
+
 #[test]
 fn on_the_link_of_an_l2_backend() -> Result<()> {
     let lab = Lab::new(2)?;

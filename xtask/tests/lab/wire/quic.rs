@@ -46,10 +46,6 @@ fn credentials() -> Result<(ServerConfig, ClientConfig)> {
     Ok((server, ClientConfig::with_root_certificates(Arc::new(roots))?))
 }
 
-fn bind(node: &Node, address: SocketAddr) -> Result<UdpSocket> {
-    node.enter(|| Ok(UdpSocket::bind(address)?))
-}
-
 /// Answers each stream with its ID.
 fn serve(socket: UdpSocket, id: u32, credentials: ServerConfig) -> Result<()> {
     let mut config = EndpointConfig::default();

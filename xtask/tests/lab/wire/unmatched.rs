@@ -4,7 +4,7 @@ use std::{io::ErrorKind, net::TcpStream};
 
 use anyhow::Result;
 use etherparse::IpNumber;
-use xtask::lab::{Addresses, Kind, Subnet, addressed, echo, frame, wait_until};
+use xtask::lab::{Addresses, Kind, Subnet, addressed, echo, frame};
 
 use super::*;
 use crate::{
