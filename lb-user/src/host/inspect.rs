@@ -58,8 +58,7 @@ fn of_device(device: u32, need: &Need, network: &Network) -> Option<(Harm, Strin
 fn of_peer(peer: &Peer, veth: &str, needs: &[Need]) -> Option<String> {
     let mut doubts: Vec<_> = needs.iter().map(|need| (peer.has(need.setting), need)).collect();
     // A veth is made without GRO, so whoever turned that on has prepared the peer for XDP.
-    let is_prepared =
-        doubts.iter().any(|(has, need)| need.harm == Harm::Unsent && *has == Some(true));
+    let is_prepared = peer.has(Setting::On(Feature::Gro)) == Some(true);
     doubts.retain(|(has, need)| match has {
         Some(has) => !has,
         None => !(is_prepared && need.setting == Setting::Off(Feature::TxChecksum)),

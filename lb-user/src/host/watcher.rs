@@ -63,7 +63,6 @@ pub struct PathReports(mpsc::Sender<(IpAddr, u16)>);
 
 impl PathReports {
     /// A tunnel's packet to `backend` met a hop that takes only `mtu` bytes. Never blocks.
-    #[allow(dead_code)]
     pub fn report(&self, backend: IpAddr, mtu: u16) {
         let _ = self.0.try_send((backend, mtu));
     }
