@@ -35,7 +35,7 @@ impl Tag {
     pub fn new(protocol: u16, control: u16) -> Self {
         match control & Self::ID {
             0 => Self::NONE,
-            id => Self(id | u16::from(protocol == Self::SERVICE) * Self::IS_SERVICE),
+            id => Self(id | (u16::from(protocol == Self::SERVICE) * Self::IS_SERVICE)),
         }
     }
 
