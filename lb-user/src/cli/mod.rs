@@ -179,6 +179,7 @@ fn check(file: &Path, format: Format) -> Result<()> {
 }
 
 fn detach(instance: &Instance) -> Result<()> {
+    start_log(LevelFilter::WARN);
     requirements::root()?;
     loop {
         if let Some(_lock) = instance.lock()? {
