@@ -13,11 +13,9 @@ use crate::{
     flow::{Address, Family, Flow, Ports, Segment},
     hash::scale,
     image::{Backend, Directory, Image, Lane, Number, Slot, Table},
-    tracking::{Age, Cell, Entry, FlowKey, Place, Stamp, Tracker, failure_cell},
+    schedule::Effect,
+    tracking::{Age, Cell, Entry, FlowKey, GIVE_WAY_SECONDS, Place, Stamp, Tracker, failure_cell},
 };
-
-/// How long an entry that is closed or half-open must be silent before it gives way.
-const GIVE_WAY_SECONDS: u32 = 10;
 
 /// A packet whose headers are whole. Asked again, it reads them again, which costs less than
 /// keeping them in BPF's few registers.
@@ -28,15 +26,15 @@ pub trait Packet: Copy {
     fn segment(&self, protocol: u8) -> Segment;
 }
 
-/// The hash that picks a flow's slot. The service address takes no part, as all addresses of a
-/// service share its table.
+/// [`Lane::hash`] for a lane that hashes the whole flow, as most do.
 #[inline(always)]
-pub fn slot_hash(directory: &Directory, packet: &impl Packet) -> u64 {
+pub fn flow_hash(directory: &Directory, packet: &impl Packet) -> u64 {
     let (address, family, ports) = packet.client();
     directory.slot_hash.of(&address, family, ports.0)
 }
 
-/// The backend for a packet. `None` only if the image is damaged.
+/// The backend for a packet. `None` only if the image is damaged. In a lane that schedules, it is
+/// [`Number::NONE`] for a packet that has to write: that needs [`steer`].
 #[inline(always)]
 pub fn choose(
     image: &impl Image,
@@ -77,11 +75,100 @@ fn look_up<I: Image>(
             return entry.number();
         }
         None if !records(lane, slot) => return slot.current(),
+        _ if lane.schedules() => return Number::NONE,
         _ => {}
     }
     cold_path();
     let key = FlowKey::new(&packet.flow(), lane.id, index);
-    Tracking { lane, slot, segment, place, key }.decide(image, tracker).unwrap_or(Number::NONE)
+    Tracking { lane, slot, segment, place, key }
+        .decide(image, tracker, &mut BySlot)
+        .unwrap_or(Number::NONE)
+}
+
+/// The backend for any packet of a lane that schedules, and what became of its flow. `pick` is
+/// given the slot's `current`, and is asked only for a new flow.
+#[inline(always)]
+pub fn steer(
+    image: &impl Image,
+    lane: &Lane,
+    hash: u64,
+    packet: &impl Packet,
+    tracker: &impl Tracker,
+    pick: impl FnOnce(Number) -> Number,
+) -> (Number, Effect) {
+    let index = scale(hash, lane.size);
+    let mut steered = Steered { index, pick: None, current: None, effect: Effect::default() };
+    // In two goes, since the stack has no room for one within the other.
+    let mut number = track(image, lane, packet, tracker, &mut steered);
+    if let Some(current) = steered.current {
+        steered.pick = Some(pick(current));
+        number = track(image, lane, packet, tracker, &mut steered);
+    }
+    (number, steered.effect)
+}
+
+#[inline(never)]
+fn track<I: Image>(
+    image: &I,
+    lane: &Lane,
+    packet: &impl Packet,
+    tracker: &impl Tracker,
+    steered: &mut Steered,
+) -> Number {
+    let mut track = || {
+        let (header, slot) = (image.header()?, lane.slot(image, steered.index)?);
+        let place = Place::of(&packet.flow(), lane.id, header, header.bucket_mask);
+        let key = FlowKey::new(&packet.flow(), lane.id, steered.index);
+        let segment = packet.segment(lane.protocol);
+        Tracking { lane, slot, segment, place, key }.decide(image, tracker, steered)
+    };
+    track().unwrap_or(Number::NONE)
+}
+
+/// Who places a flow that has no entry, and who hears what becomes of it.
+trait Steering {
+    /// `None` ends the decision before it has written anything.
+    fn place(&mut self, slot: Slot, segment: Segment) -> Option<Number>;
+    fn effect(&mut self) -> Option<&mut Effect>;
+}
+
+struct BySlot;
+
+impl Steering for BySlot {
+    #[inline(always)]
+    fn place(&mut self, slot: Slot, segment: Segment) -> Option<Number> {
+        Some(if segment == Segment::Syn { slot.current() } else { slot.previous() })
+    }
+
+    #[inline(always)]
+    fn effect(&mut self) -> Option<&mut Effect> {
+        None
+    }
+}
+
+struct Steered {
+    index: u32,
+    /// The slot's, once a new flow has asked for a `pick`.
+    current: Option<Number>,
+    pick: Option<Number>,
+    effect: Effect,
+}
+
+impl Steering for Steered {
+    /// A lane schedules UDP only once it knows all flows, so one without an entry is new.
+    #[inline(always)]
+    fn place(&mut self, slot: Slot, segment: Segment) -> Option<Number> {
+        if matches!(segment, Segment::Data | Segment::Close) {
+            return Some(slot.previous());
+        }
+        self.current = Some(slot.current());
+        self.pick
+    }
+
+    #[inline(always)]
+    fn effect(&mut self) -> Option<&mut Effect> {
+        Some(&mut self.effect)
+    }
 }
 
 /// The backend that a flow is on, for an ICMP error or a later fragment. Nothing is recorded or renewed.
@@ -125,7 +212,12 @@ struct Tracking<'a> {
 
 impl Tracking<'_> {
     #[inline(always)]
-    fn decide<I: Image>(&self, image: &I, tracker: &impl Tracker) -> Option<Number> {
+    fn decide<I: Image>(
+        &self,
+        image: &I,
+        tracker: &impl Tracker,
+        steering: &mut impl Steering,
+    ) -> Option<Number> {
         let Self { lane, slot, segment, place, ref key } = *self;
         let (bucket, details) = (tracker.bucket(place.bucket)?, tracker.details(place.bucket)?);
         let header = image.header()?;
@@ -150,7 +242,14 @@ impl Tracking<'_> {
                     let reopens = segment == Segment::Syn
                         && (cell.entry.is_closed() || backend.takes_new == 0);
                     if !(reopens && writable) {
-                        cell.renew(cell.entry.after(segment, stamp), age);
+                        let (old, new) = (cell.entry, cell.entry.after(segment, stamp));
+                        let has_changed = cell.renew(new, age);
+                        if let Some(effect) = steering.effect().filter(|_| has_changed) {
+                            effect.note(old.number(), old.is_live(), new.is_live());
+                            if segment != Segment::Syn {
+                                effect.renewed = old.number();
+                            }
+                        }
                         return Some(cell.entry.number());
                     }
                     unchanged = cell.entry.number();
@@ -167,7 +266,7 @@ impl Tracking<'_> {
             return Some(if erased { slot.current() } else { unchanged });
         }
 
-        let number = if segment == Segment::Syn { slot.current() } else { slot.previous() };
+        let number = steering.place(slot, segment)?;
         if number == Number::NONE {
             return Some(number);
         }
@@ -178,8 +277,18 @@ impl Tracking<'_> {
                 None => place.vacancy(bucket, details, entry, GIVE_WAY_SECONDS * header.hz, now),
                 own => own,
             };
-            if cell.is_some_and(|cell| cell.record(entry, key, age)) {
-                return Some(number);
+            if let Some(cell) = cell {
+                // Another lane's count is left for the sweep to mend.
+                let was_live = steering.effect().is_some()
+                    && cell.entry.is_live()
+                    && cell.lane_and_slot().0 == lane.id;
+                if cell.record(entry, key, age) {
+                    if let Some(effect) = steering.effect() {
+                        effect.note(cell.entry.number(), was_live, false);
+                        effect.note(number, false, entry.is_live());
+                    }
+                    return Some(number);
+                }
             }
         }
 

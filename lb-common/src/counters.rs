@@ -1,5 +1,6 @@
 //! What the XDP program counts. The counter map has a row for each CPU, so that no two share
-//! a cache line, and a [`CounterId`] is a column.
+//! a cache line, and a [`CounterId`] is a column. One more row is for the schedulers, and all
+//! CPUs share it.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -16,7 +17,7 @@ pub struct CounterId(pub u32);
 impl CounterId {
     /// Columns that belong to no service, which come first: its drops, and last the four below.
     pub const HOST_COLUMNS: u32 = 24;
-    /// Columns set aside for each service: its drops, and last its replies and failed records.
+    /// Columns set aside for each service: its drops, and last the four below.
     pub const SERVICE_COLUMNS: u32 = 24;
     pub const HOST: Self = Self(0);
     pub const ANSWERED: Self = Self(Self::HOST_COLUMNS - 1);
@@ -42,6 +43,18 @@ impl CounterId {
     #[inline(always)]
     pub fn replies(self) -> Self {
         Self(self.0 + Self::SERVICE_COLUMNS - 2)
+    }
+
+    /// The column, among a service's, for datagrams that lack the key.
+    #[inline(always)]
+    pub fn missing_keys(self) -> Self {
+        Self(self.0 + Self::SERVICE_COLUMNS - 3)
+    }
+
+    /// The column, among a service's, for keys that were too long to count in full.
+    #[inline(always)]
+    pub fn long_keys(self) -> Self {
+        Self(self.0 + Self::SERVICE_COLUMNS - 4)
     }
 }
 

@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::{
     flow::{Address, Family},
     headers::Wire,
-    image::{Extras, Image, Lane, Number, PerfectHash},
+    image::{Image, Lane, Number, PerfectHash},
 };
 
 /// QUIC-LB leaves 19 bytes for the server's ID and a nonce of at least four.
@@ -76,7 +76,7 @@ fn is_handshake(version: u32, first: u8) -> bool {
 #[inline(never)]
 pub fn named(wire: impl Wire, at: u32, length: u32, image: &impl Image, lane: &Lane) -> Number {
     let find = || {
-        let ids = &image.at::<Extras>(lane.extras_offset())?.server_ids;
+        let ids = &lane.extras(image)?.server_ids;
         let Destination { start, may_be_random } =
             Destination::read(wire, at, length, ids.length as u32)?;
         let word = |index: usize| start.0[index] & ids.mask.0[index];

@@ -31,6 +31,14 @@ impl Shared {
         // SAFETY: the word is aligned and lives as long as `self`.
         unsafe { atomic_cxchg::<u64, { SeqCst }, { SeqCst }>(self.0.get(), old, new).1 }
     }
+
+    /// Returns what it held before.
+    #[inline(always)]
+    pub fn add(&self, value: u64) -> u64 {
+        use core::intrinsics::{AtomicOrdering::SeqCst, atomic_xadd};
+        // SAFETY: as for `replace`.
+        unsafe { atomic_xadd::<u64, u64, { SeqCst }>(self.0.get(), value) }
+    }
 }
 
 #[cfg(not(target_arch = "bpf"))]
@@ -58,6 +66,12 @@ mod host {
         #[inline]
         pub fn replace(&self, old: u64, new: u64) -> bool {
             self.atomic().compare_exchange(old, new, Ordering::SeqCst, Ordering::SeqCst).is_ok()
+        }
+
+        /// Returns what it held before.
+        #[inline]
+        pub fn add(&self, value: u64) -> u64 {
+            self.atomic().fetch_add(value, Ordering::SeqCst)
         }
     }
 }

@@ -52,4 +52,6 @@ pub struct Replay {
     pub packets: u16,
     /// Nonzero if the controller has given up on it.
     pub is_final: u16,
+    /// The [`Number`](crate::image::Number) of the backend that it has chosen for itself, or 0.
+    pub wish: u32,
 }

@@ -12,6 +12,10 @@ pub fn load(path: &Path) -> anyhow::Result<Config> {
     Ok(config::load(path, &FileSystem)?)
 }
 
+pub fn load_draft(path: &Path) -> anyhow::Result<Config> {
+    Ok(config::load_draft(path, &FileSystem)?)
+}
+
 struct FileSystem;
 
 impl Files for FileSystem {

@@ -3,7 +3,14 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{BLOCK_ALIGN, Backend, Directory, Image, Number};
-use crate::{counters::CounterId, flow::Flow, hash::scale, quic::ServerIds};
+use crate::{
+    counters::CounterId,
+    flow::{Address, Family, Flow, Ports},
+    hash::scale,
+    key::KeyRule,
+    quic::ServerIds,
+    schedule::Schedule,
+};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -40,6 +47,9 @@ pub struct Lane {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Extras {
+    pub schedule: Schedule,
+    pub key: KeyRule,
+    pub reserved: u32,
     pub server_ids: ServerIds,
 }
 
@@ -48,15 +58,45 @@ impl Lane {
     pub const TRANSLATES: u8 = 1;
     /// QUIC's connection IDs may name a backend.
     pub const READS_IDS: u8 = 2;
+    /// A key in the payload picks the slot.
+    pub const READS_KEY: u8 = 4;
+    /// The client's address alone picks the slot.
+    pub const BY_CLIENT: u8 = 8;
+    /// Its [`Schedule`] places new flows.
+    pub const SCHEDULES: u8 = 16;
+    /// Each datagram chooses its backend, whatever its flow.
+    pub const SPLITS: u8 = 32;
 
+    /// Whether a packet that has an entry, or needs none, is the common one.
     #[inline(always)]
-    pub fn translates(&self) -> bool {
-        self.traits & Self::TRANSLATES != 0
+    pub fn is_common(&self) -> bool {
+        self.traits & !Self::SCHEDULES == 0
     }
 
     #[inline(always)]
-    pub fn reads_ids(&self) -> bool {
-        self.traits & Self::READS_IDS != 0
+    pub fn has(&self, any_of: u8) -> bool {
+        self.traits & any_of != 0
+    }
+
+    #[inline(always)]
+    pub fn schedules(&self) -> bool {
+        self.has(Self::SCHEDULES)
+    }
+
+    #[inline(always)]
+    pub fn translates(&self) -> bool {
+        self.has(Self::TRANSLATES)
+    }
+
+    #[inline(always)]
+    pub fn has_extras(&self) -> bool {
+        self.has(Self::READS_IDS | Self::READS_KEY | Self::SCHEDULES)
+    }
+
+    /// Only for a lane that has them.
+    #[inline(always)]
+    pub fn extras<'a>(&self, image: &'a impl Image) -> Option<&'a Extras> {
+        image.at(self.extras_offset())
     }
 
     #[inline(always)]
@@ -72,9 +112,21 @@ impl Lane {
         Some(Slot(word.wrapping_shr(byte as u32 * 8) & self.slot_mask | self.always))
     }
 
+    /// The hash that picks a flow's slot. The service address takes no part, as all addresses of a
+    /// service share its table.
+    #[inline(always)]
+    pub fn hash(&self, directory: &Directory, client: (Address, Family, Ports)) -> u64 {
+        let (address, family, ports) = client;
+        directory.slot_hash.of(
+            &address,
+            family,
+            if self.has(Self::BY_CLIENT) { 0 } else { ports.0 },
+        )
+    }
+
     #[inline(always)]
     pub fn slot_of(&self, image: &impl Image, directory: &Directory, flow: &Flow) -> Option<Slot> {
-        let hash = directory.slot_hash.of(&flow.client, flow.family, flow.ports.0);
+        let hash = self.hash(directory, (flow.client, flow.family, flow.ports));
         self.slot(image, scale(hash, self.size))
     }
 

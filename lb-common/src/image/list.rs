@@ -17,7 +17,7 @@ pub struct List {
 
 impl List {
     #[inline(always)]
-    fn get<'a, T: Pod>(&self, image: &'a impl Image, index: u32) -> Option<&'a T> {
+    pub fn get<'a, T: Pod>(&self, image: &'a impl Image, index: u32) -> Option<&'a T> {
         if index >= self.count {
             return None;
         }

@@ -4,6 +4,7 @@ use super::{Found, Links, NatTable, Offer, Set, Signals, State};
 use crate::{
     flow::{Flow, flags},
     image::{Backend, Directory, Header, Image, Lane, Number},
+    schedule::Effect,
     tracking::Tick,
 };
 
@@ -18,6 +19,8 @@ pub struct Translation {
     pub is_reused: bool,
     /// Of a SYN that opens a flow, from the caller.
     pub offer: Offer,
+    /// Only ever added to. The caller clears it.
+    pub effect: Effect,
 }
 
 pub enum Stale {
@@ -65,6 +68,12 @@ impl<'a, I: Image, T: NatTable> Request<'a, '_, I, T> {
         Some(self.lane.slot_of(self.image, self.directory, self.outside)?.current())
     }
 
+    #[inline(always)]
+    pub(super) fn links(&self, header: &Header) -> Links {
+        let branch = if self.lane.has(Lane::SPLITS) { self.wish } else { Number::NONE };
+        Links::of(self.outside, self.lane.id, branch, header)
+    }
+
     /// A SYN on an open flow is left to the backend, since anyone can forge one.
     #[inline(always)]
     fn is_new_flow(&self, state: State, backend: &Backend) -> bool {
@@ -95,8 +104,10 @@ impl<'a, I: Image, T: NatTable> Request<'a, '_, I, T> {
             record.sequence.store(tcp.end.wrapping_add(out.shift));
         }
         let handshake = record.handshake.load();
-        let moved = found.advance(|state| state.after_request(tcp, handshake));
-        renew(found, self.lane, moved, now);
+        let moved = found.advance(&mut out.effect, |state| state.after_request(tcp, handshake));
+        if renew(found, self.lane, moved, now) {
+            out.effect.renewed = found.state.number();
+        }
         Some(())
     }
 
@@ -110,7 +121,7 @@ impl<'a, I: Image, T: NatTable> Request<'a, '_, I, T> {
     fn find(&self) -> Option<(Found<'a>, &'a Backend)> {
         let Self { image, lane, outside, table, .. } = *self;
         let header = image.header()?;
-        let found = Links::of(outside, lane.id, header).find(table, outside, lane.id)?;
+        let found = self.links(header).find(table, outside, lane.id)?;
         Some((found, live_backend(image, lane, &found, header, table.now())?))
     }
 }
@@ -144,7 +155,7 @@ impl<'a> Reply<'a> {
 
     /// Whether this is the backend's word on an earlier connection from the same port.
     #[inline(always)]
-    pub fn staleness(&self, tcp: &Signals) -> Option<Stale> {
+    pub fn staleness(&self, tcp: &Signals, effect: &mut Effect) -> Option<Stale> {
         let Found { record, state, .. } = self.found;
         if state.is_syn_acked() || state.is_over() || !tcp.has(flags::ACK) {
             return None;
@@ -161,7 +172,7 @@ impl<'a> Reply<'a> {
             // The SYN has cleared the port of a half-open connection, and can have it now.
             true => state.is_reused(),
             // Ending the flow makes the next SYN draw another port.
-            false => self.found.advance(State::given_up),
+            false => self.found.advance(effect, State::given_up),
         };
         if !is_retried {
             return None;
@@ -172,7 +183,7 @@ impl<'a> Reply<'a> {
     }
 
     #[inline(always)]
-    pub fn follow(&self, tcp: &Signals, now: Tick) {
+    pub fn follow(&self, tcp: &Signals, now: Tick, effect: &mut Effect) {
         let Self { found, lane } = self;
         // In steps, so that most replies write nothing.
         const STEP: u32 = 1 << 16;
@@ -189,8 +200,12 @@ impl<'a> Reply<'a> {
             found.record.handshake.store(handshake);
             found.record.sequence.store(tcp.acknowledged);
         }
-        let moved = found.advance(|state| state.after_reply(tcp, is_new_handshake, lane.lone != 0));
-        renew(found, lane, moved, now);
+        let moved =
+            found.advance(effect, |state| state.after_reply(tcp, is_new_handshake, lane.lone != 0));
+        // A SYN-ACK proves nothing of the client.
+        if renew(found, lane, moved, now) && found.state.is_open() {
+            effect.renewed = found.state.number();
+        }
     }
 }
 
@@ -211,7 +226,7 @@ fn live_backend<'a>(
 /// An open flow writes once an epoch, so that both directions' CPUs can keep its cache line.
 /// Repeated segments do not prolong one that is half-open or over.
 #[inline(always)]
-fn renew(found: &Found, lane: &Lane, has_moved: bool, now: Tick) {
+fn renew(found: &Found, lane: &Lane, has_moved: bool, now: Tick) -> bool {
     let silence = now.wrapping_sub(found.record.seen.load());
     let is_due = match found.state.is_open() {
         true => silence.wrapping_shr(lane.epoch_shift.into()) != 0,
@@ -221,4 +236,5 @@ fn renew(found: &Found, lane: &Lane, has_moved: bool, now: Tick) {
         found.record.seen.store(now);
         found.record.life.store(lane.life);
     }
+    has_moved || is_due
 }

@@ -4,7 +4,7 @@
 use super::{Found, NatTable};
 use crate::{
     flow::Flow,
-    image::Header,
+    image::{Header, Number},
     tracking::{Bucket, CELLS, Place, lowest_bit},
 };
 
@@ -43,9 +43,10 @@ pub struct Links {
 }
 
 impl Links {
+    /// `branch` is the backend, in a lane where each has a flow of its own with the same client.
     #[inline(always)]
-    pub fn of(outside: &Flow, lane: u32, header: &Header) -> Self {
-        let place = Place::of(outside, lane, header, header.index_mask);
+    pub fn of(outside: &Flow, lane: u32, branch: Number, header: &Header) -> Self {
+        let place = Place::of(outside, lane ^ u32::from(branch.0) << 18, header, header.index_mask);
         Self { place, second: (place.bucket ^ (place.tag | 1)) & header.index_mask }
     }
 

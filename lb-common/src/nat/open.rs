@@ -1,11 +1,11 @@
 //! Gives a new flow a source address, a port and a record, without a lock.
 
-use super::{Found, Link, Links, NatTable, Request, Set, State, Translation, WAYS, state::Birth};
+use super::{Found, Link, NatTable, Request, Set, State, Translation, WAYS, state::Birth};
 use crate::{
     counters::DropReason,
     flow::{Address, Flow, Ports, UDP},
     hash::{mix, scale},
-    image::{Backend, Header, Image, NatTarget, Number, Route, Source, Table},
+    image::{Backend, Header, Image, Lane, NatTarget, Number, Route, Source, Table},
     tracking::Tick,
 };
 
@@ -60,7 +60,7 @@ impl<I: Image, T: NatTable> Request<'_, '_, I, T> {
         let header = image.header().filter(|header| !header.is_frozen(Table::Nat, now));
         let header = header.ok_or(DropReason::TableFull)?;
         // An old record stays, for late replies and for what its backend remembers.
-        let old = Links::of(outside, lane.id, header).find(table, outside, lane.id);
+        let old = self.links(header).find(table, outside, lane.id);
         if let Some(link) = old.and_then(|old| Link::of(table, &old)) {
             link.erase(table);
         }
@@ -222,6 +222,7 @@ impl<I: Image, T: NatTable> Opening<'_, I, T> {
             inside: out.flow.family,
             is_udp: lane.protocol == UDP,
             is_reused: out.is_reused,
+            is_split: lane.has(Lane::SPLITS),
         });
         if !record.state.replace(old.state.0, state.busy().0) {
             return None;
@@ -229,6 +230,12 @@ impl<I: Image, T: NatTable> Opening<'_, I, T> {
         if let Some(link) = Link::of(table, &old) {
             link.erase(table);
         }
+        // Another lane's count is left for the sweep to mend.
+        out.effect.note(
+            old.state.number(),
+            old.state.is_live() && record.lane.load() == lane.id,
+            false,
+        );
         record.seen.store(self.now);
         record.life.store(lane.life);
         record.lane.store(lane.id);
@@ -239,8 +246,9 @@ impl<I: Image, T: NatTable> Opening<'_, I, T> {
         let written = (!self.has_rival(&set, old.index))
             .then(|| old.set_flows(table, outside, &out.flow))
             .flatten()
-            .and_then(|()| Links::of(outside, lane.id, self.header).insert(table, &old));
+            .and_then(|()| self.request.links(self.header).insert(table, &old));
         record.state.replace(state.busy().0, written.map_or(State::EMPTY, |()| state).0);
+        out.effect.note(self.number, false, written.is_some());
         written
     }
 

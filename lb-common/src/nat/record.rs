@@ -5,6 +5,7 @@ use crate::{
     flow::{Address, Family, Flow, Ports},
     hash::mix,
     image::Header,
+    schedule::Effect,
     shared::{Half, Shared},
     tracking::{Age, Tick},
 };
@@ -140,7 +141,7 @@ impl<'a> Found<'a> {
 
     /// Moves the state on, and says whether it changed. The other direction may be doing so too.
     #[inline(always)]
-    pub fn advance(&self, next: impl Fn(State) -> State) -> bool {
+    pub fn advance(&self, effect: &mut Effect, next: impl Fn(State) -> State) -> bool {
         let mut state = self.state;
         for _ in 0..3 {
             let new = next(state);
@@ -148,6 +149,7 @@ impl<'a> Found<'a> {
                 return false;
             }
             if self.record.state.replace(state.0, new.0) {
+                effect.note(state.number(), state.is_live(), new.is_live());
                 return true;
             }
             state = State(self.record.state.load());

@@ -28,6 +28,8 @@ const CLIENT_FIN: u64 = 1 << 24;
 const BACKEND_FIN: u64 = 1 << 25;
 const CLIENT_RESET: u64 = 1 << 26;
 const BACKEND_RESET: u64 = 1 << 27;
+/// Its client's datagrams go to several backends, and it is the flow of one of them.
+const SPLIT: u64 = 1 << 28;
 /// Raised for each new flow, so that a reader can tell that the record was replaced.
 const VERSION: u64 = 7 << 29;
 
@@ -73,6 +75,7 @@ pub(super) struct Birth {
     pub inside: Family,
     pub is_udp: bool,
     pub is_reused: bool,
+    pub is_split: bool,
 }
 
 impl State {
@@ -94,6 +97,7 @@ impl State {
                 | flag(birth.inside == Family::V6, INSIDE_IPV6)
                 | flag(birth.is_udp, UDP)
                 | flag(birth.is_reused, REUSED)
+                | flag(birth.is_split, SPLIT)
                 | PRESENT
                 | birth.number.with_generation(birth.generation),
         )
@@ -202,6 +206,18 @@ impl State {
     #[inline(always)]
     pub(super) fn has_cleared_port(self) -> bool {
         self.0 & PROGRESS == CLIENT_RESET
+    }
+
+    /// Whether it counts towards its backend's load.
+    #[inline(always)]
+    pub fn is_live(self) -> bool {
+        self.is_present() && !self.is_over()
+    }
+
+    /// What tells it from the other flows with the same outside, for [`Links`](super::Links).
+    #[inline(always)]
+    pub fn branch(self) -> Number {
+        if self.has(SPLIT) { self.number() } else { Number::NONE }
     }
 
     /// Established and not over. Any other record gives way.

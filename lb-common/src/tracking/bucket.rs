@@ -126,7 +126,7 @@ impl<'a> Cell<'a> {
 
     #[inline(always)]
     fn key_word(&self, word: usize) -> &Shared {
-        &self.details[CELLS + self.index * FlowKey::WORDS + word]
+        &self.details[CELLS + self.index % CELLS * FlowKey::WORDS + word]
     }
 
     #[inline]
@@ -136,7 +136,7 @@ impl<'a> Cell<'a> {
     }
 
     /// The first word of the key, which is all that a sweep needs.
-    #[inline]
+    #[inline(always)]
     pub fn lane_and_slot(&self) -> (u32, u32) {
         const { assert!(offset_of!(FlowKey, lane) == 0 && offset_of!(FlowKey, slot) == 4) };
         let word = self.key_word(0).load();
@@ -167,17 +167,27 @@ impl<'a> Cell<'a> {
         word.replace(entry.busy().0, entry.0)
     }
 
+    /// Returns whether that changed the entry.
     #[inline(always)]
-    pub fn renew(&self, entry: Entry, age: Age) {
+    pub fn renew(&self, entry: Entry, age: Age) -> bool {
         self.details[self.index].store(age.to_word());
-        if entry != self.entry {
-            self.bucket[self.index].replace(self.entry.0, entry.0);
-        }
+        entry != self.entry && self.replace(entry)
+    }
+
+    #[inline(always)]
+    pub fn replace(&self, entry: Entry) -> bool {
+        self.bucket[self.index].replace(self.entry.0, entry.0)
+    }
+
+    /// With the entry that it holds now.
+    #[inline(always)]
+    pub fn again(&self) -> Self {
+        Self::new(self.bucket, self.details, self.index)
     }
 
     #[inline(always)]
     pub fn erase(&self) -> bool {
-        self.bucket[self.index].replace(self.entry.0, Entry::EMPTY.0)
+        self.replace(Entry::EMPTY)
     }
 }
 

@@ -84,6 +84,17 @@ impl Entry {
         self.0 & CLOSED != 0
     }
 
+    /// Whether it counts towards its backend's load.
+    #[inline(always)]
+    pub fn is_live(self) -> bool {
+        self.0 & (PRESENT | CLOSED) == PRESENT
+    }
+
+    #[must_use]
+    pub fn closed(self) -> Self {
+        Self(self.0 | WEAK | CLOSED)
+    }
+
     /// Whether it has seen nothing but SYNs.
     pub fn is_opening(self) -> bool {
         self.0 & (WEAK | CLOSED) == WEAK

@@ -18,6 +18,9 @@ use crate::image::Lane;
 /// The low bits of the kernel's tick count, which wrap: compare only by subtracting.
 pub type Tick = u32;
 
+/// How long an entry that is closed or half-open must be silent before it gives way.
+pub const GIVE_WAY_SECONDS: u32 = 10;
+
 /// The map of slots' latest failed records has this many cells. Slots of different lanes may
 /// share one, which can only make a change wait longer.
 pub const FAILURE_CELLS: u32 = 1 << 19;

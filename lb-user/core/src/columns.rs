@@ -16,6 +16,8 @@ pub trait Counts {
     fn forwarded(&self, id: CounterId) -> Totals;
     /// Of any other column.
     fn events(&self, id: CounterId) -> u64;
+    /// Of a backend, if its scheduler counts them.
+    fn connections(&self, id: CounterId) -> u32;
     /// The packets of all columns, whoever has them or had them.
     fn all_forwarded(&self) -> u64;
 }

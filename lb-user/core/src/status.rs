@@ -8,10 +8,11 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use crate::{
     columns::{Counts, Totals},
-    config::Forward,
+    config::{Forward, Scheduler},
     facts::Facts,
     flows::{Census, Sizes},
     state::{Balancer, Condition, Service, ServiceState},
+    table::Portion,
 };
 
 /// Why NAT refuses new flows, and what to add.
@@ -80,6 +81,9 @@ pub struct ServiceStatus {
     pub name: String,
     pub listen: Vec<String>,
     pub forward: Forward,
+    pub scheduler: Scheduler,
+    /// `down` while fewer backends are healthy than `min_up`, and otherwise `up`.
+    pub state: Condition,
     pub table_size: usize,
     /// Equal on balancers that send every slot to the same backend.
     pub table_digest: String,
@@ -93,6 +97,9 @@ pub struct ServiceStatus {
     pub failed_records: u64,
     /// Packets that NAT sent back to clients.
     pub replies: u64,
+    /// Datagrams without the key that `hash` names, and with one that was cut short.
+    pub missing_keys: u64,
+    pub long_keys: u64,
     pub drops: BTreeMap<String, u64>,
     pub backends: Vec<BackendStatus>,
 }
@@ -103,6 +110,9 @@ pub struct BackendStatus {
     pub address: IpAddr,
     pub port: Option<u16>,
     pub weight: u16,
+    pub backup: bool,
+    /// How much of its share it takes, from 0 to 1: less during a slow start.
+    pub portion: f64,
     pub state: Condition,
     pub reason: Option<String>,
     pub since: String,
@@ -110,6 +120,8 @@ pub struct BackendStatus {
     pub removed: bool,
     pub slots: u32,
     pub tracked_flows: u32,
+    /// Live ones, if the scheduler counts them.
+    pub connections: Option<u32>,
     pub packets: u64,
     pub bytes: u64,
 }
@@ -159,13 +171,17 @@ impl<F: Facts> Readings<'_, F> {
         let moving_slots = moving().count();
         let unsettled: usize = state.lanes.iter().map(|lane| lane.unsettled.len()).sum();
 
-        let backends = service.members_in_order().map(|(number, member)| {
+        let backends = service.members_in_order().zip(0..).map(|((number, member), nth)| {
             let Totals { packets, bytes } = self.counts.forwarded(member.counter());
             BackendStatus {
                 name: member.name.to_string(),
                 address: member.address,
                 port: member.port,
                 weight: member.weight,
+                backup: service.config.backends.get(nth).is_some_and(|backend| backend.is_backup),
+                portion: f64::from(member.portion.0) / f64::from(Portion::WHOLE.0),
+                connections: (service.config.scheduler.counts_connections())
+                    .then(|| self.counts.connections(member.counter())),
                 state: member.condition,
                 reason: member.fault(),
                 since: humantime::format_rfc3339_seconds(member.since).to_string(),
@@ -180,6 +196,8 @@ impl<F: Facts> Readings<'_, F> {
             name: state.name.to_string(),
             listen: service.config.listens.iter().map(|listen| listen.to_string()).collect(),
             forward: service.config.forward,
+            scheduler: service.config.scheduler,
+            state: if service.is_down { Condition::Down } else { Condition::Up },
             table_size: state.table.len(),
             table_digest: format!("{:016x}", digest(state)),
             moving_slots,
@@ -190,6 +208,8 @@ impl<F: Facts> Readings<'_, F> {
             tracked_flows: flows.iter().copied().map(u64::from).sum(),
             failed_records: self.counts.events(counters.failed_records()),
             replies: self.counts.forwarded(counters.replies()).packets,
+            missing_keys: self.counts.events(counters.missing_keys()),
+            long_keys: self.counts.events(counters.long_keys()),
             drops: self.drops(counters, &DropReason::OF_SERVICE),
             backends: backends.collect(),
         }

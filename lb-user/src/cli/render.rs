@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use comfy_table::{CellAlignment, Table, presets::NOTHING};
+use lb_common::key;
 use lb_core::{
     flows::FlowList,
-    state::Plan,
+    state::{Migration, Plan},
     status::{InterfaceStatus, PacketStatus, SHORTAGES, ServiceStatus, Status},
 };
 
@@ -65,21 +66,31 @@ fn interface(interface: &InterfaceStatus) -> String {
 fn service(service: &ServiceStatus) -> String {
     let ServiceStatus { name, moving_slots, held_slots, waiting_slots, .. } = service;
     let rows = service.backends.iter().map(|backend| {
-        let removed = backend.removed.then_some("removed from the file");
+        let slow_start = format!("slow start: {}", percent(backend.portion));
+        let note = (backend.reason.as_deref())
+            .or(backend.removed.then_some("removed from the file"))
+            .or((0.0 < backend.portion && backend.portion < 1.0).then_some(&slow_start))
+            .or(backend.backup.then_some("backup"));
         [
             backend.name.clone(),
             backend.state.name().to_owned(),
             backend.weight.to_string(),
             percent(f64::from(backend.slots) / service.table_size as f64),
-            backend.tracked_flows.to_string(),
+            backend.connections.unwrap_or(backend.tracked_flows).to_string(),
             backend.packets.to_string(),
             backend.bytes.to_string(),
-            backend.reason.as_deref().or(removed).unwrap_or_default().to_owned(),
+            note.unwrap_or_default().to_owned(),
         ]
     });
-    let header = ["BACKEND", "STATE", "WEIGHT", "SHARE", "TRACKED", "PACKETS", "BYTES", ""];
+    let flows = if service.scheduler.counts_connections() { "LIVE" } else { "TRACKED" };
+    let header = ["BACKEND", "STATE", "WEIGHT", "SHARE", flows, "PACKETS", "BYTES", ""];
     let mut lines = vec![
-        format!("service {name} on {}", service.listen.join(", ")),
+        format!(
+            "service {name} on {}: {}, {}",
+            service.listen.join(", "),
+            service.state.name(),
+            service.scheduler.name()
+        ),
         table(header, &[2, 3, 4, 5, 6], rows),
     ];
     if moving_slots + held_slots > 0 {
@@ -90,6 +101,11 @@ fn service(service: &ServiceStatus) -> String {
         lines.push(format!(
             "{slots} had to wait for room in the flow table; if that goes on, raise `max_flows`"
         ));
+    }
+    if service.missing_keys + service.long_keys > 0 {
+        let ServiceStatus { missing_keys, long_keys, .. } = service;
+        lines
+            .push(format!("keys: {missing_keys} missing, {long_keys} over {} bytes", key::LONGEST));
     }
     lines.extend(drops(&service.drops));
     for (reason, remedy) in SHORTAGES {
@@ -109,6 +125,10 @@ pub fn plan(plan: &Plan) -> String {
             percent(service.moved_share)
         ));
         lines.extend(service.changes.iter().map(|change| format!("  {change}")));
+        if let Some(slots) = &service.uncovered_slots {
+            lines.push(format!("  no backend has slots {slots}, so `reload` refuses the file"));
+        }
+        lines.extend(service.migration.iter().flat_map(migration));
         if service.needs_force {
             lines.push(
                 "  this breaks its live connections, so it needs `reload --force`".to_owned(),
@@ -116,6 +136,17 @@ pub fn plan(plan: &Plan) -> String {
         }
     }
     if lines.is_empty() { "nothing would change".to_owned() } else { lines.join("\n") }
+}
+
+fn migration(migration: &Migration) -> Vec<String> {
+    let slots = count(migration.moved_slots, "slot");
+    let mut lines = vec![format!("  the smallest migration to an even spread moves {slots}:")];
+    let moves = migration.moves.iter();
+    lines.extend(moves.map(|it| format!("    {} from {} to {}", it.slots, it.from, it.to)));
+    lines.push("  to make it, give the backends these ranges:".to_owned());
+    let backends = migration.backends.iter();
+    lines.extend(backends.map(|it| format!("    slots = \"{}\"  # {}", it.slots, it.name)));
+    lines
 }
 
 pub fn flows(list: &FlowList) -> String {

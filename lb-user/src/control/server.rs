@@ -1,15 +1,12 @@
 //! The controller's side of the control socket. Reading files and building reports happens
 //! here, away from the task that acts on health verdicts.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use lb_core::{
     columns::Counts,
+    config::Config,
     state::{Blueprint, Drains},
 };
 use serde::Serialize;
@@ -79,7 +76,7 @@ impl Server {
             Request::Plan { file } => {
                 let file = file.unwrap_or_else(|| self.file.clone());
                 self.report(Freshness::Latest, move |state| {
-                    let blueprint = read(&file, state)?;
+                    let blueprint = blueprint(config_file::load_draft(&file)?, state)?;
                     Ok(state.balancer.plan(&blueprint, &state.facts(), state.now)?)
                 })
                 .await
@@ -107,7 +104,8 @@ impl Server {
         let reloaded = async {
             let (state, file) =
                 (self.controller.snapshot(Freshness::Latest).await?, self.file.clone());
-            let blueprint = spawn_blocking(move || read(&file, &state)).await??;
+            let blueprint =
+                spawn_blocking(move || blueprint(config_file::load(&file)?, &state)).await??;
             self.controller.apply(blueprint, force).await
         }
         .await;
@@ -145,8 +143,7 @@ fn encode(answer: impl Serialize) -> Result<Vec<u8>> {
     Ok(serde_json::to_vec(&Ok::<_, ()>(answer))?)
 }
 
-fn read(file: &Path, running: &Snapshot) -> Result<Arc<Blueprint>> {
-    let config = config_file::load(file)?;
+fn blueprint(config: Config, running: &Snapshot) -> Result<Arc<Blueprint>> {
     running.network.check_host(&config)?;
     Ok(Arc::new(Blueprint::new(config, Some(&running.balancer))))
 }
@@ -155,7 +152,7 @@ fn progress(state: &Snapshot, backends: &Drains) -> Vec<BackendProgress> {
     let mut progress = Vec::new();
     for service in state.balancer.services() {
         let Some(names) = backends.get(&*service.state.name) else { continue };
-        let service_takes_new = service.members().any(|(_, member)| member.takes_new);
+        let service_takes_new = service.members().any(|(_, member)| member.takes_new());
         let members =
             service.members_in_order().filter(|(_, member)| names.contains(&*member.name));
         progress.extend(members.map(|(_, member)| BackendProgress {

@@ -191,6 +191,7 @@ impl Engine {
         if let Progress::Finished(waiting) =
             self.sweeper.advance(&self.balancer, self.data_plane.shared(), now)
         {
+            self.data_plane.rebuild_ladders();
             let members = self.balancer.addresses().count();
             let counts = &*self.data_plane.shared().counters;
             self.commit_or_retry(self.balancer.conclude(&self.sweeper.census, counts, now));

@@ -8,10 +8,15 @@ use lb_core::{
 };
 use tracing::{info, warn};
 
+use crate::text::count;
+
 pub fn log_start(balancer: &Balancer) {
     for service in balancer.services() {
         let members = service.members_in_order().map(|(_, member)| member);
         members.filter(|m| m.condition != Condition::Up).for_each(|m| log_condition(service, m));
+        if service.is_down {
+            log_down(service);
+        }
     }
 }
 
@@ -20,6 +25,11 @@ pub fn log_changes(before: &Balancer, after: &Balancer) {
         let old = before.service(&service.state.name);
         if old.is_some_and(|old| Arc::ptr_eq(old, service)) {
             continue;
+        }
+        match (old.is_some_and(|old| old.is_down), service.is_down) {
+            (false, true) => log_down(service),
+            (true, false) => info!("service {} is up", service.state.name),
+            _ => {}
         }
         for (number, member) in service.members_in_order() {
             let old = old.and_then(|old| old.state.member(number));
@@ -43,6 +53,12 @@ pub fn log_changes(before: &Balancer, after: &Balancer) {
             }
         }
     }
+}
+
+fn log_down(service: &Service) {
+    let (name, min_up) =
+        (&service.state.name, count(service.config.min_up.into(), "healthy backend"));
+    warn!("service {name} is down: it lacks {min_up} in rotation, so it tries all that are");
 }
 
 fn log_condition(service: &Service, member: &Member) {

@@ -129,7 +129,7 @@ impl Sweeper {
             return Progress::UnderWay;
         }
 
-        self.census = Arc::new(pass.sweep.finish());
+        self.census = Arc::new(pass.sweep.finish(tables.loads));
         self.may_hold_flows |= self.census.entries > 0;
         self.rest_until =
             Instant::now() + (pass.worked * REST_FACTOR).clamp(SHORTEST_REST, LONGEST_REST);

@@ -1,7 +1,12 @@
-//! The counter map: a row for each CPU, and a last one for what an earlier map had counted.
+//! The counter map: a row for each CPU, one for what an earlier map had counted, and last the
+//! schedulers'.
 
 use anyhow::{Context, Result, ensure};
-use lb_common::counters::{Counter, CounterId};
+use lb_common::{
+    counters::{Counter, CounterId},
+    schedule::Load,
+    shared::Shared,
+};
 use lb_core::columns::{Counts, Totals};
 
 use super::mapped::Mapped;
@@ -13,7 +18,7 @@ pub struct Counters {
 
 fn rows() -> Result<usize> {
     let cpus = aya::util::nr_cpus().map_err(|(_, error)| error).context("cannot count the CPUs")?;
-    Ok(cpus + 1)
+    Ok(cpus + 2)
 }
 
 impl Counters {
@@ -36,14 +41,30 @@ impl Counters {
         self.columns as u32
     }
 
+    /// All rows but the last.
+    pub fn counts(&self) -> &[Counter] {
+        let all = self.map.shared();
+        &all[..all.len() - self.columns]
+    }
+
+    pub fn loads(&self) -> &[Counter] {
+        &self.map.shared()[self.counts().len()..]
+    }
+
+    pub fn load(&self, id: CounterId) -> Option<&Shared> {
+        Some(&self.loads().get(id.0 as usize)?[0])
+    }
+
     fn column(&self, id: CounterId) -> impl DoubleEndedIterator<Item = &Counter> {
-        let rows = self.map.shared::<Counter>().chunks_exact(self.columns);
+        let rows = self.counts().chunks_exact(self.columns);
         rows.filter_map(move |row| row.get(id.0 as usize))
     }
 
     /// No packet may be counting in these. What they forwarded stays in the total.
     pub fn clear(&self, columns: impl Iterator<Item = CounterId>) {
         let mut forwarded = 0;
+        let columns =
+            columns.inspect(|id| self.load(*id).into_iter().for_each(|load| load.store(0)));
         for [packets, bytes] in columns.flat_map(|id| self.column(id)) {
             forwarded += packets.load();
             packets.store(0);
@@ -52,6 +73,14 @@ impl Counters {
         if let Some([former, _]) = self.column(CounterId::FORMER).next_back() {
             former.store(former.load() + forwarded);
         }
+    }
+
+    /// Only before any packet uses this map. The next sweep mends what happens until then.
+    pub fn copy_loads(&self, before: &Self) {
+        self.loads()
+            .iter()
+            .zip(before.loads())
+            .for_each(|([new, _], [old, _])| new.store(old.load()));
     }
 
     /// Continues from the totals of the map that this one replaces. May be repeated.
@@ -81,7 +110,11 @@ impl Counts for Counters {
         self.column(id).map(|[_, events]| events.load()).sum()
     }
 
+    fn connections(&self, id: CounterId) -> u32 {
+        self.load(id).map_or(0, |word| Load(word.load()).live())
+    }
+
     fn all_forwarded(&self) -> u64 {
-        self.map.shared::<Counter>().iter().map(|[packets, _]| packets.load()).sum()
+        self.counts().iter().map(|[packets, _]| packets.load()).sum()
     }
 }

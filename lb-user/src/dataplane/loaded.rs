@@ -35,9 +35,13 @@ impl Loaded {
             staged = self.writer.stage(self.maps.image.bytes_mut(), balancer);
         }
         let Ok(staged) = staged else { return false };
-        self.maps.set_root(staged.root);
+        self.maps.put_in_force(&self.writer, staged.root);
         self.retired.push_back((staged.retired, kernel.wait_for_packets_aside()));
         true
+    }
+
+    pub fn rebuild_ladders(&self) {
+        self.writer.rebuild_ladders(self.maps.image.bytes(), &self.maps, true);
     }
 
     /// Builds a new set of maps, sharing with `before` those that still fit, and points the

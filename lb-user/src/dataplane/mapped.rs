@@ -9,7 +9,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use aya::maps::{MapData, MapType};
 use aya_obj::generated::{BPF_F_MMAPABLE, bpf_map_type::BPF_MAP_TYPE_ARRAY};
-use lb_common::shared::{Shared, SharedWords};
+use lb_common::{
+    shared::{Shared, SharedWords},
+    tracking::Bucket,
+};
 use memmap2::{MmapOptions, MmapRaw};
 
 pub struct Mapped {
@@ -75,8 +78,7 @@ impl Mapped {
     }
 }
 
-/// A map that the XDP program only reads, and that only the holder of the instance's lock
-/// writes.
+/// A map that only the holder of the instance's lock writes, apart from the ladders in it.
 pub struct Exclusive(Mapped);
 
 impl Exclusive {
@@ -101,6 +103,11 @@ impl Exclusive {
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         // SAFETY: as for `bytes`. Packets read concurrently, but not the parts being written.
         unsafe { std::slice::from_raw_parts_mut(self.0.memory.as_mut_ptr(), self.0.memory.len()) }
+    }
+
+    /// For the ladders, which nothing reads as bytes.
+    pub fn lines(&self) -> &[Bucket] {
+        self.0.shared()
     }
 
     /// Stores a word that packets are reading, after all that was written before. It must be

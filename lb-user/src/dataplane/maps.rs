@@ -6,10 +6,12 @@ use anyhow::{Result, anyhow, ensure};
 use aya::maps::{Map, MapData, RingBuf};
 use bytemuck::Zeroable;
 use lb_common::{
+    counters::CounterId,
     fragments,
     hash::FlowHash,
     image::{Header, MAX_FLAT_SIZE, PAGE, Table},
     nat::{Extension, Record, WAYS},
+    schedule::Board,
     shared::Shared,
     tracking::{Bucket, Details, FAILURE_CELLS},
 };
@@ -67,6 +69,7 @@ impl SharedMaps {
                 index: index.shared(),
                 now,
             },
+            loads: self.counters.loads(),
         }
     }
 
@@ -108,7 +111,11 @@ impl SharedMaps {
         Ok(Self {
             counters: match before {
                 Some(before) if before.counters.columns() >= columns => before.counters.clone(),
-                _ => Arc::new(Counters::create(columns)?),
+                _ => {
+                    let counters = Counters::create(columns)?;
+                    before.inspect(|before| counters.copy_loads(&before.counters));
+                    Arc::new(counters)
+                }
             },
             tracked: match before {
                 Some(before) if before.sizes().buckets == buckets => before.tracked.clone(),
@@ -178,7 +185,7 @@ impl MapSet {
             if let Ok(staged) = writer.stage(image.bytes_mut(), balancer) {
                 image.pin(&dir.pin(IMAGE))?;
                 let mut set = Self { dir, image, shared };
-                set.set_root(staged.root);
+                set.put_in_force(&writer, staged.root);
                 return Ok((set, writer));
             }
             size *= 2;
@@ -216,7 +223,23 @@ impl MapSet {
         Ok(Map::RingBuf(MapData::from_pin(self.dir.pin(DEFERRED))?).try_into()?)
     }
 
-    pub fn set_root(&mut self, root: u64) {
+    /// `root` is that of the writer's last change.
+    pub fn put_in_force(&mut self, writer: &Writer, root: u64) {
+        writer.rebuild_ladders(self.image.bytes(), self, false);
         self.image.publish(offset_of!(Header, root), root);
+    }
+}
+
+impl Board for MapSet {
+    fn random(&self) -> u32 {
+        fastrand::u32(..)
+    }
+
+    fn word(&self, id: CounterId) -> Option<&Shared> {
+        self.shared.counters.load(id)
+    }
+
+    fn rung(&self, offset: u64) -> Option<&Bucket> {
+        self.image.lines().get(offset as usize / size_of::<Bucket>())
     }
 }

@@ -62,6 +62,11 @@ impl DataPlane {
         self.links.is_generic()
     }
 
+    /// For when a sweep has changed the counts of connections.
+    pub fn rebuild_ladders(&self) {
+        self.loaded.rebuild_ladders();
+    }
+
     /// Puts a change of state in force, all or nothing.
     pub fn publish(&mut self, change: &Change) -> Result<()> {
         if self.loaded.try_publish(change.balancer, &self.kernel) {

@@ -41,6 +41,7 @@ impl Program {
     fn try_load(maps: &MapSet, has_nat: bool) -> Result<Self> {
         let mask = (maps.image.bytes().len() - PAGE - 1) as u64;
         let columns = maps.shared.counters.columns();
+        let shared_row = maps.shared.counters.counts().len() as u32;
         let log_level = Diagnostics::level();
         let mut loader = EbpfLoader::new();
         loader
@@ -48,6 +49,7 @@ impl Program {
             .verifier_log_level(VerifierLogLevel::STATS)
             .override_global("FLAT_MASK", &mask, true)
             .override_global("COUNTER_COLUMNS", &columns, true)
+            .override_global("SHARED_ROW", &shared_row, true)
             .override_global(aya_log::LEVEL, &log_level, true);
         for name in maps::NAMES.into_iter().chain([STAGES]) {
             loader.map_pin_path(name, maps.dir.pin(name));

@@ -18,8 +18,9 @@ pub fn run() -> Result<()> {
         report(&format!("fill {size} slots for {backends} backends"), time);
 
         let filled = fill(&shares, size, Seed::DEFAULT);
-        let available =
-            |round| (0..=backends).map(|n| n > 0 && (n + round) % 10 != 0).collect::<Vec<_>>();
+        let available = |round| {
+            (0..=backends).map(|n| (n > 0 && (n + round) % 10 != 0).into()).collect::<Vec<_>>()
+        };
         let time = timed(9, |round| Ok(redraw(&filled, &available(round))))?;
         report("  redraw it with a tenth of them down", time);
     }

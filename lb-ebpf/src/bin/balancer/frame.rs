@@ -138,7 +138,7 @@ impl Frame {
     /// `None` unless the controller runs this frame.
     #[inline(always)]
     pub fn replay(self) -> Option<Replay> {
-        self.metadata().map(|bytes| bytemuck::must_cast(bytes.words::<3>()))
+        self.metadata().map(|bytes| bytemuck::must_cast(bytes.words::<4>()))
     }
 
     /// Tells the controller where to send the frame. `None` unless it runs this frame.

@@ -18,6 +18,8 @@ mod maps;
 #[cfg(target_arch = "bpf")]
 mod nat;
 #[cfg(target_arch = "bpf")]
+mod payload;
+#[cfg(target_arch = "bpf")]
 mod plain;
 #[cfg(target_arch = "bpf")]
 mod program;
@@ -29,6 +31,8 @@ mod read;
 mod scratch;
 #[cfg(target_arch = "bpf")]
 mod slow;
+#[cfg(target_arch = "bpf")]
+mod steer;
 #[cfg(target_arch = "bpf")]
 mod tunnel;
 #[cfg(target_arch = "bpf")]

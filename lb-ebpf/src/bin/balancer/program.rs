@@ -14,16 +14,15 @@ use aya_ebpf::{
     programs::{SkBuffContext, XdpContext},
 };
 use lb_common::{
-    choose::{choose, slot_hash},
-    image::{Directory, Lane, Number},
-    quic,
+    choose::{choose, flow_hash},
+    image::{Backend, Directory, Lane, Number},
 };
 
 use crate::{
     forward::{rewrite, send},
     frame::Frame,
     maps::{self, Flat, FlowTable, Mapped, Paged, Stage, count},
-    nat,
+    nat, payload,
     plain::{Ipv4, Ipv6, Plain},
     rare, read,
     verdict::{Action, pass},
@@ -76,8 +75,8 @@ fn receive<M: Mapped>(frame: Frame) -> Action {
             return pass(frame);
         }
         let forwarded = match frame.ether_type() {
-            Some(Ipv4::ETHER_TYPE) => balance::<Ipv4>(frame, &image, directory),
-            Some(Ipv6::ETHER_TYPE) => balance::<Ipv6>(frame, &image, directory),
+            Some(Ipv4::ETHER_TYPE) => balance::<Ipv4, M>(frame, &image, directory),
+            Some(Ipv6::ETHER_TYPE) => balance::<Ipv6, M>(frame, &image, directory),
             _ => None,
         };
         if let Some(action) = forwarded {
@@ -92,56 +91,47 @@ fn receive<M: Mapped>(frame: Frame) -> Action {
 }
 
 #[inline(always)]
-fn balance<P: Plain>(frame: Frame, image: &impl Mapped, directory: &Directory) -> Option<Action> {
+fn balance<P: Plain, M: Mapped>(frame: Frame, image: &M, directory: &Directory) -> Option<Action> {
     let packet = P::of(frame)?;
     match directory.lane(image, &packet.destination(), P::FAMILY, packet.listen_key()) {
-        Some(lane) if lane.traits == 0 => {
-            serve(frame, image, directory, lane, packet, Number::NONE)
+        Some(lane) if lane.is_common() => {
+            let length = packet.whole_length(lane)?;
+            let hash = flow_hash(directory, &packet);
+            let number = choose(image, lane, hash, &packet, &FlowTable)?;
+            forward::<P>(frame, lane.backend(image, number)?, length, hash)
         }
         Some(lane) if lane.translates() => None,
-        _ => balance_less_common::<P>(frame, image, directory),
+        _ => balance_less_common::<P, M>(frame),
     }
 }
 
-/// Port ranges and QUIC. Its own copy of `serve` spares the common one from merging with it.
+/// Port ranges, and lanes that go by the client or the payload. It starts from nothing, so that
+/// the common path need keep nothing for it.
 #[inline(always)]
-fn balance_less_common<P: Plain>(
-    frame: Frame,
-    image: &impl Mapped,
-    directory: &Directory,
-) -> Option<Action> {
+fn balance_less_common<P: Plain, M: Mapped>(frame: Frame) -> Option<Action> {
     cold_path();
-    let packet = P::of(frame)?;
+    let (image, packet) = (&M::open()?, P::of(frame)?);
+    let directory = image.directory()?;
     let lane = directory.any_lane(image, &packet.destination(), P::FAMILY, packet.listen_key())?;
-    let named = match lane.traits {
-        0 => Number::NONE,
-        Lane::READS_IDS => {
-            let ((at, length), image) = (packet.udp_payload()?, *image);
-            quic::named(frame, at, length, &image, lane)
+    let length = packet.whole_length(lane).filter(|_| !lane.translates())?;
+    let mut number = Number::NONE;
+    if lane.has(Lane::READS_IDS | Lane::SPLITS) {
+        let named = payload::named(frame, packet.udp_payload()?, image, lane);
+        if named.is_odd() || (named.backend == Number::NONE && lane.has(Lane::SPLITS)) {
+            return None;
         }
-        _ => return None,
-    };
-    serve(frame, image, directory, lane, packet, named)
+        number = named.backend;
+    }
+    if number == Number::NONE {
+        number = choose(image, lane, lane.hash(directory, packet.client()), &packet, &FlowTable)?;
+    }
+    forward::<P>(frame, lane.backend(image, number)?, length, flow_hash(directory, &packet))
 }
 
-/// `named` is the backend that the packet itself asks for, if any.
 #[inline(always)]
-fn serve<P: Plain>(
-    frame: Frame,
-    image: &impl Mapped,
-    directory: &Directory,
-    lane: &Lane,
-    packet: P,
-    named: Number,
-) -> Option<Action> {
-    let length = packet.whole_length(lane)?;
-    let hash = slot_hash(directory, &packet);
-    let number = match named {
-        Number::NONE => choose(image, lane, hash, &packet, &FlowTable)?,
-        named => named,
-    };
-    // A backend that cannot be reached has an MTU of 0.
-    let backend = lane.backend(image, number).filter(|backend| length <= backend.mtu.into())?;
+fn forward<P: Plain>(frame: Frame, backend: &Backend, length: u32, hash: u64) -> Option<Action> {
+    // No backend, and one that cannot be reached, has an MTU of 0.
+    (length <= backend.mtu.into()).then_some(())?;
     rewrite(frame, backend, P::FAMILY, length, hash)?;
     count(backend.counter, 1, length);
     Some(send(frame, &backend.exit, backend.tag))

@@ -4,8 +4,8 @@ use lb_common::{
     flow::Family,
     fragments::{Datagram, First},
     headers::{ETHERNET, Headers, Unreadable, Wire},
-    image::{Image, Lane, Number},
-    quic,
+    image::{Image, Number},
+    schedule::Effect,
 };
 
 use crate::{
@@ -38,7 +38,8 @@ pub fn arrival<M: Mapped>(frame: Frame) -> bool {
 checked_once! {
     pub fn read_headers(frame) {
         if let Some(scratch) = maps::scratch() {
-            scratch.wish = Number::NONE;
+            scratch.wish = Number::from_low_bits(frame.replay().map_or(0, |replay| replay.wish));
+            scratch.out.effect = Effect::default();
             scratch.reading = read(frame, scratch);
         }
         0
@@ -110,18 +111,5 @@ pub fn leave_for_later_fragments(scratch: &Scratch, backend: Number) {
     {
         let first = First { protocol: packet.protocol, ports: packet.flow.ports, backend };
         datagram.remember(cell, first, maps::now());
-    }
-}
-
-/// Sets [`Scratch::wish`], if the packet's payload names one of the lane's backends.
-#[inline(always)]
-pub fn wish(frame: Frame, image: &impl Image, lane: &Lane, scratch: &mut Scratch) {
-    let packet = &scratch.packet;
-    if lane.reads_ids() && !packet.piece.is_later() {
-        let (at, length) = (packet.transport().wrapping_add(8), packet.payload_length());
-        scratch.wish = quic::named(frame, at, length.wrapping_sub(8), image, lane);
-        leave_for_later_fragments(scratch, scratch.wish);
-    } else if scratch.wish.0 >= lane.backends {
-        scratch.wish = Number::NONE;
     }
 }

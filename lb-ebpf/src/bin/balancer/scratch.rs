@@ -5,7 +5,7 @@ use lb_common::{
     counters::DropReason, fragments::Datagram, headers::Headers, image::Number, nat::Translation,
 };
 
-use crate::{icmp::Problem, nat};
+use crate::{icmp::Problem, nat, steer};
 
 pub struct Scratch {
     pub reading: Reading,
@@ -17,12 +17,13 @@ pub struct Scratch {
     pub quote: Headers,
     /// Of a fragment.
     pub datagram: Datagram,
-    /// The backend that the packet names, or that its first fragment went to.
+    /// The backend that the packet has chosen for itself, or that its first fragment went to.
     pub wish: Number,
     /// The VLAN tag that the frame came with, in wire order, or 0.
     pub tag: u32,
     pub out: Translation,
     pub nat: nat::Work,
+    pub subject: steer::Subject,
 }
 
 /// How far a frame could be read.

@@ -62,7 +62,7 @@ checked_once! {
             return 0;
         }
         let device = earlier.map_or(frame.ingress(), |replay| replay.device);
-        let replay = Replay { device, tag: scratch.tag, packets: packets as u16, is_final: 0 };
+        let replay = Replay { device, tag: scratch.tag, packets: packets as u16, is_final: 0, wish: scratch.wish.0.into() };
         let deferral =
             Deferral { errand, size, datagram: scratch.datagram, since: maps::now(), replay };
         // Without Ethernet's padding, unless the packet is a new one.

@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::{
-    At, BackendConfig, ConfigError, Forward, Listen, Result, address, limits, quic,
+    At, BackendConfig, ConfigError, Forward, Listen, Result, Scheduler, Slots, address, limits,
+    quic, slots,
     value::{Value, checked_name},
     vocabulary::{self, NOT_SUPPORTED},
 };
@@ -13,6 +14,7 @@ const EXAMPLE: &str = "an address such as \"10.0.0.11\"";
 pub(super) fn read_all(
     list: Value,
     forward: Forward,
+    scheduler: Scheduler,
     id_length: Option<u8>,
 ) -> Result<Vec<At<BackendConfig>>> {
     let items = list.nonempty_items("list at least one, or remove the service")?;
@@ -24,15 +26,22 @@ pub(super) fn read_all(
     }
     let backends = items.map(|item| {
         let item = item.labelled("backend");
-        let (backend, id) = (read(item, forward)?, quic::read_id(item, id_length)?);
+        let (backend, id) = (read(item, forward, scheduler)?, quic::read_id(item, id_length)?);
         Ok(item.locate(BackendConfig { id, ..backend }))
     });
-    let backends = backends.collect::<Result<Vec<_>>>()?;
+    let mut backends = backends.collect::<Result<Vec<_>>>()?;
     refuse_repeats(&backends)?;
+    if backends.iter().all(|backend| backend.is_backup) {
+        return Err(list.error("has only backups; remove backup = true from at least one"));
+    }
+    if scheduler == Scheduler::Slots {
+        slots::split_unless_given(&mut backends);
+        slots::refuse_overlaps(&backends)?;
+    }
     Ok(backends)
 }
 
-fn read(value: Value, forward: Forward) -> Result<BackendConfig> {
+fn read(value: Value, forward: Forward, scheduler: Scheduler) -> Result<BackendConfig> {
     let Some(table) = value.as_table() else { return read_endpoint(value, forward) };
     table.allow_only(&vocabulary::BACKEND)?;
     let address = table.require("address", "the backend", "\"10.0.0.11\"")?;
@@ -42,7 +51,19 @@ fn read(value: Value, forward: Forward) -> Result<BackendConfig> {
             .map_err(|problem| name.error(problem))?
             .to_owned();
     }
-    backend.weight = table.get_or("weight", 1, |weight| weight.integer(0..=limits::WEIGHT))?;
+    backend.is_backup = table.get_or("backup", false, Value::boolean)?;
+    backend.weight =
+        table.get_or("weight", 1, |value| match value.integer(0..=limits::WEIGHT)? {
+            2.. if scheduler == Scheduler::Slots => Err(value.error(
+                "has no effect with slots, where a backend's share is its ranges; remove it, and \
+             write its `slots`",
+            )),
+            weight => Ok(weight),
+        })?;
+    backend.slots = table.get_or("slots", Slots::default(), |value| match scheduler {
+        Scheduler::Slots => slots::read(value),
+        _ => Err(value.error("has no use alone; add scheduler = \"slots\" to the service")),
+    })?;
     Ok(backend)
 }
 
@@ -70,7 +91,15 @@ fn read_endpoint(value: Value, forward: Forward) -> Result<BackendConfig> {
         })
     };
     let port = port.map(read_port).transpose()?;
-    let unnamed = BackendConfig { name: String::new(), address, port, weight: 1, id: None };
+    let unnamed = BackendConfig {
+        name: String::new(),
+        address,
+        port,
+        weight: 1,
+        id: None,
+        is_backup: false,
+        slots: Slots::default(),
+    };
     Ok(BackendConfig { name: unnamed.endpoint(), ..unnamed })
 }
 

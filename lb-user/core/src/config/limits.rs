@@ -14,6 +14,8 @@ pub const TABLE_SIZE: u32 = 1_048_573;
 /// In all services together.
 pub const SLOTS: usize = 300_000_000;
 pub const MAX_FLOWS: RangeInclusive<u32> = 8..=100_000_000;
+/// The longest UDP payload has this byte.
+pub const KEY_OFFSET: u16 = 65_526;
 pub const RISE_AND_FALL: u32 = 1_000;
 
 /// In the main file and all included files together.
@@ -24,6 +26,7 @@ pub const NAME_BYTES: usize = 128;
 pub const HTTP_TEXT_BYTES: usize = 4_096;
 
 const DAY: u64 = 24 * 60 * 60;
+/// For `sticky` and `slow_start` too.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(7 * DAY);
 /// For `drain_timeout` and `down_grace`.
 pub const GRACE: Duration = Duration::from_secs(365 * DAY);

@@ -11,9 +11,11 @@ use std::{
 };
 
 use ipnet::IpNet;
-use lb_common::tunnel::Tunnel;
+use lb_common::{key::KeyEnd, tunnel::Tunnel};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
+
+use super::Slots;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -39,6 +41,11 @@ pub struct ServiceConfig {
     pub forward: Forward,
     /// In file order.
     pub backends: Vec<At<BackendConfig>>,
+    pub scheduler: Scheduler,
+    pub hash: Hash,
+    pub sticky: Option<Duration>,
+    pub min_up: u16,
+    pub slow_start: Option<Duration>,
     pub table_size: u32,
     /// Empty for `"none"`.
     pub checks: Arc<[Check]>,
@@ -52,6 +59,17 @@ pub struct ServiceConfig {
     pub down_grace: Duration,
 }
 
+impl ServiceConfig {
+    /// Whether a new flow may go elsewhere than its slot says.
+    pub fn schedules(&self) -> bool {
+        !self.scheduler.hashes() || self.sticky.is_some()
+    }
+
+    pub fn has_key(&self) -> bool {
+        matches!(self.hash, Hash::Key { .. })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct BackendConfig {
     /// The backend's identity: its `name`, or its [`endpoint`](Self::endpoint).
@@ -62,9 +80,29 @@ pub struct BackendConfig {
     pub weight: u16,
     /// Its server ID, with `quic_lb`.
     pub id: Option<u128>,
+    pub is_backup: bool,
+    /// With the `slots` scheduler, whether they were written or split evenly.
+    pub slots: Slots,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Primary,
+    /// It joins when too few primaries are healthy.
+    Backup,
+    /// A backup for the one primary that has the same `slots`.
+    StandIn,
 }
 
 impl BackendConfig {
+    pub fn role(&self) -> Role {
+        match self.is_backup {
+            false => Role::Primary,
+            true if self.slots.is_empty() => Role::Backup,
+            true => Role::StandIn,
+        }
+    }
+
     /// The address in canonical form, with the port if there is one.
     pub fn endpoint(&self) -> String {
         match self.port {
@@ -154,6 +192,75 @@ impl Forward {
             Self::L2 | Self::FullNat | Self::Dnat => None,
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Scheduler {
+    Maglev,
+    Ring,
+    Modulo,
+    Slots,
+    RoundRobin,
+    Random,
+    LeastConn,
+    TwoChoices,
+}
+
+impl Scheduler {
+    pub const ALL: [Self; 8] = [
+        Self::Maglev,
+        Self::Ring,
+        Self::Modulo,
+        Self::Slots,
+        Self::RoundRobin,
+        Self::Random,
+        Self::LeastConn,
+        Self::TwoChoices,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Maglev => "maglev",
+            Self::Ring => "ring",
+            Self::Modulo => "modulo",
+            Self::Slots => "slots",
+            Self::RoundRobin => "round-robin",
+            Self::Random => "random",
+            Self::LeastConn => "least-conn",
+            Self::TwoChoices => "two-choices",
+        }
+    }
+
+    /// Whether it is only a way to fill the table.
+    pub fn hashes(self) -> bool {
+        matches!(self, Self::Maglev | Self::Ring | Self::Modulo | Self::Slots)
+    }
+
+    pub fn counts_connections(self) -> bool {
+        matches!(self, Self::LeastConn | Self::TwoChoices)
+    }
+}
+
+/// What picks a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Hash {
+    Flow,
+    Client,
+    /// A part of each datagram's payload.
+    Key {
+        offset: u16,
+        #[serde(with = "StoredKeyEnd")]
+        end: KeyEnd,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "KeyEnd", rename_all = "lowercase")]
+enum StoredKeyEnd {
+    Length(u16),
+    Until(u8),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,8 +6,8 @@ use ipnet::IpNet;
 use rustc_hash::FxHashSet;
 
 use super::{
-    Forward, IdleTimeout, Result, ServiceConfig, Track, address, backend, check, limits, listen,
-    quic, table::Table, table_size, value::Value, vocabulary,
+    Forward, Hash, IdleTimeout, Result, Scheduler, ServiceConfig, Track, address, backend, check,
+    limits, listen, quic, scheduling, table::Table, table_size, value::Value, vocabulary,
 };
 
 const DEFAULT_IDLE_TIMEOUT: IdleTimeout =
@@ -30,7 +30,11 @@ pub(super) fn read(name: &str, table: Table) -> Result<ServiceConfig> {
     let backends = table.require("backends", &owner, "[\"ADDRESS\", ...]")?;
     let quic_id_length =
         table.get("quic_lb").map(|value| quic::read_id_length(value, &listens)).transpose()?;
-    let backends = backend::read_all(backends, forward, quic_id_length)?;
+    let scheduler = table.get_or("scheduler", Scheduler::Maglev, scheduling::read_scheduler)?;
+    let hash =
+        table.get_or("hash", Hash::Flow, |it| scheduling::read_hash(it, scheduler, &listens))?;
+    let sticky = scheduling::read_sticky(table, hash)?;
+    let backends = backend::read_all(backends, forward, scheduler, quic_id_length)?;
     if forward == Forward::Dnat {
         backend::require_one_family(&backends, &listens)?;
     }
@@ -40,10 +44,14 @@ pub(super) fn read(name: &str, table: Table) -> Result<ServiceConfig> {
 
     Ok(ServiceConfig {
         name: name.to_owned(),
-        table_size: table
-            .get_or("table_size", table_size::DEFAULT, |size| table_size::read(size, weighted))?,
+        scheduler,
+        hash,
+        sticky,
+        min_up: table.get_or("min_up", 1, |it| scheduling::read_min_up(it, &backends))?,
+        slow_start: table.get_or("slow_start", None, scheduling::read_optional)?,
+        table_size: table_size::read(table.get("table_size"), scheduler, weighted)?,
         sources: table.get_or("source", Vec::new(), |list| read_sources(list, forward))?,
-        track: read_track(table, forward)?,
+        track: read_track(table, forward, scheduler, sticky.is_some(), hash)?,
         idle_timeout: table.get_or("idle_timeout", DEFAULT_IDLE_TIMEOUT, read_idle_timeout)?,
         drain_timeout: table.get_or("drain_timeout", DEFAULT_DRAIN_TIMEOUT, grace)?,
         down_grace: table.get_or("down_grace", DEFAULT_DOWN_GRACE, grace)?,
@@ -87,14 +95,30 @@ fn read_forward(value: Value) -> Result<Forward> {
     value.keyword(&modes, &[])
 }
 
-fn read_track(table: Table, forward: Forward) -> Result<Track> {
-    let default = if forward.is_nat() { Track::Always } else { Track::OnChange };
+fn read_track(
+    table: Table,
+    forward: Forward,
+    scheduler: Scheduler,
+    is_sticky: bool,
+    hash: Hash,
+) -> Result<Track> {
+    let recorder = match () {
+        () if forward.is_nat() => Some("NAT"),
+        () if is_sticky => Some("`sticky`"),
+        () => (!scheduler.hashes()).then_some(scheduler.name()),
+    };
+    let default = if recorder.is_some() { Track::Always } else { Track::OnChange };
     table.get_or("track", default, |value| {
-        match value.keyword(&[("on-change", Track::OnChange), ("always", Track::Always)], &[])? {
-            Track::OnChange if forward.is_nat() => {
-                Err(value.error("does not apply to NAT, which records every flow; remove it"))
-            }
-            track => Ok(track),
+        let track =
+            value.keyword(&[("on-change", Track::OnChange), ("always", Track::Always)], &[])?;
+        match (track, recorder, hash) {
+            (Track::OnChange, Some(recorder), _) => Err(value.error(format!(
+                "does not apply to {recorder}, which records every flow; remove it"
+            ))),
+            (Track::Always, None, Hash::Key { .. }) => Err(value.error(
+                "has no flows to record, since `hash` sends each datagram by its key; remove it",
+            )),
+            _ => Ok(track),
         }
     })
 }

@@ -1,10 +1,26 @@
 //! A service's `table_size`. Maglev's steps visit every slot only if it is prime.
 
-use super::{Result, limits, value::Value};
+use lb_common::key::REDIS_SLOTS;
 
-pub(super) const DEFAULT: u32 = 65_537;
+use super::{Result, Scheduler, limits, value::Value};
 
-pub(super) fn read(value: Value, weighted_backends: usize) -> Result<u32> {
+const DEFAULT: u32 = 65_537;
+
+pub(super) fn read(
+    value: Option<Value>,
+    scheduler: Scheduler,
+    weighted_backends: usize,
+) -> Result<u32> {
+    let value = match (value, scheduler) {
+        (None, Scheduler::Slots) => return Ok(REDIS_SLOTS),
+        (None, _) => return Ok(DEFAULT),
+        (Some(value), Scheduler::Slots) => {
+            let refusal =
+                || value.error("does not apply to slots, which has Redis's 16384; remove it");
+            return value.integer(REDIS_SLOTS..=REDIS_SLOTS).map_err(|_| refusal());
+        }
+        (Some(value), _) => value,
+    };
     let size = value.integer(2..=limits::TABLE_SIZE)?;
     let least = weighted_backends as u32;
     if size < least {

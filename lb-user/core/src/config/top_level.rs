@@ -8,7 +8,7 @@ use super::{
     At, Config, Files, Result, Seed, XdpMode,
     catalog::Catalog,
     files::{Reader, SingleFile},
-    limits, seed,
+    limits, seed, slots,
     table::Table,
     value::Value,
     vocabulary,
@@ -25,6 +25,13 @@ pub fn parse(text: &str) -> Result<Config> {
 
 /// Reads a file and those that it names.
 pub fn load(path: &Path, files: &dyn Files) -> Result<Config> {
+    let config = load_draft(path, files)?;
+    config.services.iter().try_for_each(|service| slots::refuse_gaps(service))?;
+    Ok(config)
+}
+
+/// The same, but Redis's slots need not all have a backend, since `plan` says who should take them.
+pub fn load_draft(path: &Path, files: &dyn Files) -> Result<Config> {
     let mut reader = Reader::new(files);
     let document = reader.main_file(path)?;
     let entries = document.parse()?;

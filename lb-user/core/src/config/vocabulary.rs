@@ -24,6 +24,11 @@ pub(super) const SERVICE: Keys = Keys {
         "listen",
         "forward",
         "backends",
+        "scheduler",
+        "hash",
+        "sticky",
+        "min_up",
+        "slow_start",
         "table_size",
         "check",
         "source",
@@ -33,14 +38,17 @@ pub(super) const SERVICE: Keys = Keys {
         "drain_timeout",
         "down_grace",
     ],
-    unsupported: &["sentinel", "scheduler", "hash", "sticky", "min_up", "when_down", "slow_start"],
+    unsupported: &["sentinel", "when_down"],
 };
 
 pub(super) const BACKEND: Keys = Keys {
     place: "in a backend",
-    known: &["address", "name", "weight", "id"],
-    unsupported: &["backup", "slots"],
+    known: &["address", "name", "weight", "backup", "id", "slots"],
+    unsupported: &[],
 };
+
+pub(super) const KEY: Keys =
+    Keys { place: "in hash", known: &["offset", "length", "until"], unsupported: &[] };
 
 pub(super) const IDLE_TIMEOUT: Keys =
     Keys { place: "in idle_timeout", known: &["tcp", "udp"], unsupported: &[] };

@@ -2,11 +2,12 @@
 //! that move record in one, and NAT keeps its own.
 
 mod list;
+mod loads;
 mod nat;
 mod sweep;
 mod tracked;
 
-use lb_common::{flow::Family, nat::WAYS, tracking::CELLS};
+use lb_common::{counters::Counter, flow::Family, nat::WAYS, tracking::CELLS};
 pub use list::{FlowFilter, FlowList, TrackedFlow};
 pub use nat::Translations;
 pub(crate) use sweep::LaneCensus;
@@ -19,6 +20,8 @@ use crate::config::Config;
 pub struct Tables<'a> {
     pub tracked: FlowTable<'a>,
     pub nat: Translations<'a>,
+    /// The counters' shared row.
+    pub loads: &'a [Counter],
 }
 
 impl Tables<'_> {
@@ -52,10 +55,9 @@ impl Sizes {
                 listens.chain(service.backends.iter().map(|backend| backend.address));
             addresses.any(|address| Family::of(address) == Family::V6)
         });
-        let only_nat = config.has_nat() && translated().count() == config.services.len();
         let records = if config.has_nat() { entries } else { WAYS };
         Self {
-            buckets: if only_nat { 1 } else { entries / CELLS as u32 },
+            buckets: if tracks(config) { entries / CELLS as u32 } else { 1 },
             nat: NatSizes { records, extensions: if has_ipv6 { records } else { 1 } },
         }
     }
@@ -63,10 +65,15 @@ impl Sizes {
     /// Flows that the tables in use hold between them.
     pub fn capacity(config: &Config) -> usize {
         let Self { buckets, nat } = Self::of(config);
-        let tracks = !config.has_nat() || config.services.iter().any(|s| !s.forward.is_nat());
-        usize::from(tracks) * buckets as usize * CELLS
+        usize::from(tracks(config)) * buckets as usize * CELLS
             + usize::from(config.has_nat()) * nat.records as usize
     }
+}
+
+/// Whether there is any use for the flow table beside NAT's.
+fn tracks(config: &Config) -> bool {
+    !config.has_nat()
+        || config.services.iter().any(|it| !it.forward.is_nat() || it.sticky.is_some())
 }
 
 impl NatSizes {

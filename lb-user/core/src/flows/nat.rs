@@ -6,6 +6,7 @@ use lb_common::{
     flow::Flow,
     image::Header,
     nat::{Extension, Found, Link, Links, NatTable, Record, Set, State, WAYS},
+    schedule::Effect,
     tracking::{Bucket, Tick},
 };
 
@@ -99,7 +100,7 @@ impl Translations<'_> {
         record.shift.store(old.shift.load());
         copy_progress(old, record);
         if Link::of(self, found).is_some() {
-            Links::of(&outside, old.lane.load(), header).insert(to, &new)?;
+            Links::of(&outside, old.lane.load(), found.state.branch(), header).insert(to, &new)?;
         }
         record.state.store(found.state.0);
         Some(())
@@ -117,7 +118,7 @@ impl Translations<'_> {
             if old.record.seen.load().wrapping_sub(new.record.seen.load()) as i32 >= 0 {
                 copy_progress(old.record, new.record);
             }
-            new.advance(|state| state.merged(old.state));
+            new.advance(&mut Effect::default(), |state| state.merged(old.state));
         }
     }
 }

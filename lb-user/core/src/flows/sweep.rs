@@ -2,11 +2,20 @@
 
 use std::{ops::Range, sync::Arc};
 
-use lb_common::{flow::Flow, image::Number, nat::NatTable, tracking::Tick};
+use lb_common::{
+    counters::Counter,
+    flow::Flow,
+    image::Number,
+    schedule::Load,
+    tracking::{Age, Cell, GIVE_WAY_SECONDS},
+};
 use rustc_hash::FxHashMap;
 
-use super::{FlowTable, Tables, Translations};
-use crate::state::{Balancer, LaneState, Recording, Service};
+use super::{FlowTable, Tables, Translations, loads::Recount};
+use crate::{
+    state::{Balancer, LaneState, Member, Recording, Service},
+    time::Now,
+};
 
 /// Runs in pieces, so that other work can go between them. It must not begin until every
 /// packet that saw an earlier state has finished, since those may still record on slots that
@@ -15,6 +24,9 @@ pub struct Sweep {
     census: Census,
     /// By lane id: the service's index, and the lane's within it.
     lanes: FxHashMap<u32, (usize, usize)>,
+    /// By the lane id of its sticky clients, a service's index.
+    sticky: FxHashMap<u32, usize>,
+    has_begun: bool,
     /// Lanes from this id on are younger than the sweep.
     next_lane: u32,
 }
@@ -32,6 +44,8 @@ struct ServiceCensus {
     /// It has changed since, so the sweep only counts its entries.
     stale: bool,
     lanes: Vec<LaneCensus>,
+    /// By backend number, if its scheduler counts connections.
+    recounts: Vec<Recount>,
 }
 
 pub(crate) struct LaneCensus {
@@ -82,9 +96,17 @@ impl Sweep {
                 service: service.clone(),
                 stale: false,
                 lanes: states.iter().map(|lane| LaneCensus::new(service, lane)).collect(),
+                recounts: match service.config.scheduler.counts_connections() {
+                    true => vec![Recount::default(); service.state.members.len()],
+                    false => Vec::new(),
+                },
             });
         }
-        Self { census: Census { services, entries: 0 }, lanes, next_lane: balancer.next_lane }
+        let sticky = (balancer.services.iter().zip(0..))
+            .filter_map(|(service, index)| Some((service.state.sticky_lane?, index)))
+            .collect();
+        let census = Census { services, entries: 0 };
+        Self { census, lanes, sticky, has_begun: false, next_lane: balancer.next_lane }
     }
 
     /// Sweeps some of [`Tables::lines`]. `in_force` must stay in force until this returns.
@@ -95,11 +117,16 @@ impl Sweep {
             let current = in_force.services.get(index);
             census.stale |= current.is_none_or(|current| !Arc::ptr_eq(current, &census.service));
         }
+        if !std::mem::replace(&mut self.has_begun, true) {
+            self.each_recount(tables.loads, |recount, [word, _]| {
+                recount.before = Load(word.load())
+            });
+        }
         let buckets = tables.tracked.buckets.len();
         self.sweep_tracked(
             tables.tracked,
             lines.start.min(buckets)..lines.end.min(buckets),
-            tables.nat.now(),
+            tables.nat.now,
         );
         self.sweep_nat(
             &tables.nat,
@@ -107,15 +134,20 @@ impl Sweep {
         )
     }
 
-    fn sweep_tracked(&mut self, table: FlowTable, buckets: Range<usize>, now: Tick) {
+    fn sweep_tracked(&mut self, table: FlowTable, buckets: Range<usize>, now: Now) {
         table.entries(buckets).for_each(|cell| {
-            let (lane, slot) = cell.lane_and_slot();
-            let backend = (cell.entry.number(), cell.entry.generation());
+            let ((lane, slot), entry) = (cell.lane_and_slot(), cell.entry);
+            let backend = (entry.number(), entry.generation());
             // A packet that changes the entry meanwhile makes the erasure fail. It is then kept.
-            if (!cell.age().is_expired(now) && self.is_needed(lane, backend, Some(slot)))
-                || !cell.erase()
-            {
+            let is_kept = (!cell.age().is_expired(now.moment.tick())
+                && self.is_needed(lane, backend, Some(slot)))
+                || !cell.erase();
+            if is_kept {
                 self.count(lane, backend.0, Some(slot));
+            }
+            if self.recount_of(lane, backend.0).is_some() {
+                let is_live = is_kept && !give_up_handshake(&cell, now);
+                self.recount(lane, backend.0, entry.is_live(), is_live);
             }
         });
     }
@@ -132,7 +164,9 @@ impl Sweep {
                 !is_expired && self.is_needed(lane, (state.number(), state.generation()), None);
             let connection =
                 (!is_needed && state.is_open() && !state.is_udp()).then(|| found.outside(table));
-            if is_needed || !table.erase(&found) {
+            let is_kept = is_needed || !table.erase(&found);
+            self.recount(lane, state.number(), state.is_live(), is_kept);
+            if is_kept {
                 self.count(lane, state.number(), None);
             } else {
                 severed.extend(connection.flatten());
@@ -142,6 +176,12 @@ impl Sweep {
     }
 
     fn is_needed(&self, lane: u32, (number, generation): (Number, u8), slot: Option<u32>) -> bool {
+        if let Some(census) = self.sticky.get(&lane).map(|service| &self.census.services[*service])
+        {
+            // A client may be away while its backend is down for a moment.
+            let stays = |member: &Member| member.leaving.is_none();
+            return census.stale || census.service.state.member(number).is_some_and(stays);
+        }
         let Some(&(service, nth)) = self.lanes.get(&lane) else { return lane >= self.next_lane };
         let census = &self.census.services[service];
         let lane = &census.lanes[nth];
@@ -168,10 +208,41 @@ impl Sweep {
         }
     }
 
-    /// Call after every line has been swept.
-    pub fn finish(self) -> Census {
+    fn recount_of(&mut self, lane: u32, number: Number) -> Option<&mut Recount> {
+        self.census.services[self.lanes.get(&lane)?.0].recounts.get_mut(number.index())
+    }
+
+    fn recount(&mut self, lane: u32, number: Number, was_live: bool, is_live: bool) {
+        if let Some(recount) = self.recount_of(lane, number).filter(|_| was_live) {
+            *if is_live { &mut recount.live } else { &mut recount.ended } += 1;
+        }
+    }
+
+    fn each_recount(&mut self, loads: &[Counter], visit: impl Fn(&mut Recount, &Counter)) {
+        for ServiceCensus { service, recounts, .. } in &mut self.census.services {
+            for (member, recount) in service.state.members.iter().zip(recounts) {
+                if let Some(load) =
+                    member.as_ref().and_then(|it| loads.get(it.counter().0 as usize))
+                {
+                    visit(recount, load);
+                }
+            }
+        }
+    }
+
+    /// Call after every line has been swept. The ladders must then be rebuilt.
+    pub fn finish(mut self, loads: &[Counter]) -> Census {
+        self.each_recount(loads, |recount, [word, _]| recount.apply(word));
         self.census
     }
+}
+
+/// A SYN that nothing follows would count as a connection for all of `idle_timeout`.
+fn give_up_handshake(cell: &Cell, now: Now) -> bool {
+    let patience = Age { life: GIVE_WAY_SECONDS * now.hz.0, ..cell.age() };
+    cell.entry.is_opening()
+        && patience.is_expired(now.moment.tick())
+        && cell.replace(cell.entry.closed())
 }
 
 impl Census {

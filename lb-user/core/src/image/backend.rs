@@ -31,7 +31,7 @@ pub(super) fn record(
         route: Route::NO_NEXT_HOP,
         counter: member.counter(),
         generation: member.generation(protocol),
-        takes_new: member.takes_new.into(),
+        takes_new: member.takes_new().into(),
         ..Backend::zeroed()
     };
     let Ok(NextHop { to, from, egress, vlan, mtu, .. }) = member.next_hop else {

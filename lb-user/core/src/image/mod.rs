@@ -5,6 +5,7 @@ mod backend;
 mod links;
 mod listens;
 mod perfect;
+mod schedule;
 mod server_ids;
 mod service;
 mod space;
@@ -20,6 +21,7 @@ use lb_common::{
         BLOCK_ALIGN, Directory, Header, LAYOUT_VERSION, Lane, MAGIC, MAX_FLAT_SIZE, NatDirectory,
     },
     nat::WAYS,
+    schedule::{Board, Scheduler},
 };
 use links::LinkTables;
 pub(crate) use links::Presence;
@@ -70,6 +72,8 @@ struct Placed {
     block: Block,
     manifest: Block,
     lanes: Vec<Lane>,
+    /// Written by the last call to `stage`.
+    is_new: bool,
 }
 
 /// A change that lies ready where no packet looks.
@@ -118,7 +122,7 @@ impl Writer {
         let mut space = self.space.clone();
         let placed = (balancer.services.iter())
             .map(|service| match self.services.get(&Arc::as_ptr(service).addr()) {
-                Some(placed) => Ok(placed.clone()),
+                Some(placed) => Ok(Placed { is_new: false, ..placed.clone() }),
                 None => ServiceBlock::new(service, self.hz).write(bytes, &mut space),
             })
             .collect::<Result<Vec<_>, _>>()?;
@@ -144,6 +148,14 @@ impl Writer {
             root,
             retired: Retired(retired.chain(self.directory.replace(directory)).collect()),
         })
+    }
+
+    /// Call between [`Writer::stage`] and the switch, and with `all` after each sweep.
+    pub fn rebuild_ladders(&self, bytes: &[u8], board: &impl Board, all: bool) {
+        let placed = self.services.values().filter(|placed| all || placed.is_new);
+        for lane in placed.flat_map(|placed| &placed.lanes).filter(|lane| lane.schedules()) {
+            Scheduler::of(&bytes, lane, board).and_then(|scheduler| scheduler.rebuild_ladder());
+        }
     }
 
     /// Call once every packet that was under way at the switch has finished.

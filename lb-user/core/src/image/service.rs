@@ -1,22 +1,28 @@
 //! A service's block. For each lane: any extras, its backends, last first, then its slots, then
-//! its unsettled slots' clocks. The manifest follows, NAT's source addresses, and QUIC's IDs.
+//! its unsettled slots' clocks. The manifest follows, NAT's source addresses, QUIC's IDs, and
+//! the scheduler's tables.
 
 use std::{sync::Arc, time::Duration};
 
 use bytemuck::Zeroable;
-use lb_common::image::{BLOCK_ALIGN, Backend, Extras, Lane, Number, Slot};
+use lb_common::{
+    image::{BLOCK_ALIGN, Backend, Extras, Lane, Number, Slot},
+    key::KeyRule,
+    schedule::{Schedule, Sticky},
+};
 use serde::{Deserialize, Serialize};
 
 use super::{
     CACHE_LINE, Full, Placed,
     backend::{Sources, record},
     json, put,
+    schedule::ScheduleTables,
     server_ids::IdTable,
     slice_mut,
     space::Space,
 };
 use crate::{
-    config::Protocol,
+    config::{Hash, Protocol, Scheduler, ServiceConfig},
     state::{LaneState, Recording, Service, Unsettled},
     time::Hz,
 };
@@ -69,7 +75,9 @@ fn lay_out(service: &Service) -> (Vec<LaneLayout>, u64) {
                 _ => 1,
             };
             // Twice the room, as extras are aligned.
-            reserve(if reads_ids(service, lane) { 2 * BLOCK_ALIGN as usize } else { 0 });
+            let has_extras =
+                Lane { traits: traits(&service.config, lane), ..Lane::zeroed() }.has_extras();
+            reserve(if has_extras { 2 * BLOCK_ALIGN as usize } else { 0 });
             let table = reserve(state.members.len() * size_of::<Backend>());
             let unsettled = reserve(state.table.len() << slot_shift);
             reserve(lane.unsettled.len() * size_of::<Unsettled>());
@@ -79,8 +87,18 @@ fn lay_out(service: &Service) -> (Vec<LaneLayout>, u64) {
     (layouts, end)
 }
 
-fn reads_ids(service: &Service, lane: &LaneState) -> bool {
-    lane.protocol == Protocol::Udp && service.config.quic_id_length.is_some()
+fn traits(config: &ServiceConfig, lane: &LaneState) -> u8 {
+    let schedules = config.schedules() && !lane.is_learning();
+    let is_lone = config.idle_timeout.of(lane.protocol).is_zero();
+    let traits = [
+        (Lane::TRANSLATES, lane.recording == Recording::Nat),
+        (Lane::READS_IDS, lane.protocol == Protocol::Udp && config.quic_id_length.is_some()),
+        (Lane::READS_KEY, config.has_key()),
+        (Lane::BY_CLIENT, config.hash == Hash::Client),
+        (Lane::SCHEDULES, schedules),
+        (Lane::SPLITS, config.has_key() || (schedules && is_lone)),
+    ];
+    traits.into_iter().filter(|(_, has)| *has).map(|(bit, _)| bit).sum()
 }
 
 /// About how long the service's block is.
@@ -112,7 +130,9 @@ impl<'a> ServiceBlock<'a> {
         let ids = IdTable::of(self.service);
         let ids_start =
             sources_start + size_of_val(&*sources.all).next_multiple_of(CACHE_LINE) as u64;
-        let block = space.take(ids_start + ids.as_ref().map_or(0, IdTable::size))?;
+        let schedule = ScheduleTables::of(self.service);
+        let schedule_start = ids_start + ids.as_ref().map_or(0, IdTable::size);
+        let block = space.take(schedule_start + schedule.size())?;
         put(bytes, block.start + sources_start, &sources.all);
         let manifest_start = block.start + tables_length;
         put(bytes, manifest_start, &manifest);
@@ -137,14 +157,38 @@ impl<'a> ServiceBlock<'a> {
             }
             write_slots(bytes, &lane, &state.table, &lane_state.unsettled);
             put(bytes, block.start + layout.unsettled, &lane_state.unsettled);
-            if let Some(ids) = ids.as_ref().filter(|_| lane.reads_ids()) {
-                let server_ids = ids.write(bytes, block.start + ids_start);
-                put(bytes, lane.extras_offset(), &[Extras { server_ids }]);
+            if lane.has_extras() {
+                let (start, protocol) = (block.start + schedule_start, lane_state.protocol);
+                let schedule = schedule.write(bytes, start, protocol, lane.lone != 0);
+                let server_ids = ids.as_ref().map(|ids| ids.write(bytes, block.start + ids_start));
+                let extras = Extras {
+                    schedule: Schedule { sticky: self.sticky(&lane), ..schedule },
+                    key: self.key_rule(),
+                    reserved: 0,
+                    server_ids: server_ids.unwrap_or(Zeroable::zeroed()),
+                };
+                put(bytes, lane.extras_offset(), &[extras]);
             }
             lanes.push(lane);
         }
         let manifest = manifest_start..manifest_start + manifest.len() as u64;
-        Ok(Placed { _service: self.service.clone(), block, manifest, lanes })
+        Ok(Placed { _service: self.service.clone(), block, manifest, lanes, is_new: true })
+    }
+
+    fn sticky(&self, lane: &Lane) -> Sticky {
+        let sticky = self.service.state.sticky_lane.zip(self.service.config.sticky);
+        sticky.map_or(Sticky::zeroed(), |(id, time)| Sticky {
+            lane: id,
+            life: self.hz.ticks(time) as u32 + (1 << lane.epoch_shift),
+        })
+    }
+
+    fn key_rule(&self) -> KeyRule {
+        let ServiceConfig { hash, scheduler, .. } = *self.service.config;
+        match hash {
+            Hash::Key { offset, end } => KeyRule::new(offset, end, scheduler == Scheduler::Slots),
+            _ => KeyRule::zeroed(),
+        }
     }
 
     fn lane(&self, state: &LaneState, slots: Lane) -> Lane {
@@ -155,7 +199,9 @@ impl<'a> ServiceBlock<'a> {
         let idle = self.hz.ticks(if lone { LONE_LIFE } else { idle }) as u32;
         // An epoch is between a 32nd and an 8th of the timeout. An entry may miss the packets
         // of one epoch, so it lives that much longer.
-        let epoch_shift = (idle / 8).max(1).ilog2() & !1;
+        // A client's stickiness is renewed with its flows, so it may need them shorter.
+        let sticky = self.service.config.sticky.map_or(idle, |time| self.hz.ticks(time) as u32);
+        let epoch_shift = (idle.min(sticky) / 8).max(1).ilog2() & !1;
         Lane {
             always: if state.recording == Recording::Always { Slot::HELD } else { 0 },
             id: state.id,
@@ -165,8 +211,7 @@ impl<'a> ServiceBlock<'a> {
             epoch_shift: epoch_shift as u8,
             header_length: if state.protocol == Protocol::Tcp { 20 } else { 8 },
             protocol: state.protocol.number(),
-            traits: u8::from(state.recording == Recording::Nat) * Lane::TRANSLATES
-                + u8::from(reads_ids(self.service, state)) * Lane::READS_IDS,
+            traits: traits(&self.service.config, state),
             lone: lone.into(),
             ..slots
         }

@@ -2,18 +2,15 @@
 
 use std::sync::Arc;
 
-use lb_common::image::Number;
-
 use crate::{
     config::{Config, ServiceConfig},
     image::ListenIndex,
-    table::{Share, fill},
+    table::Fills,
 };
 
 pub struct Blueprint {
     pub config: Config,
-    /// For each service, its backends' positions in the file, from 1.
-    pub(crate) fills: Vec<Arc<[Number]>>,
+    pub(crate) fills: Vec<Arc<Fills>>,
     pub(crate) index: ListenIndex,
 }
 
@@ -24,22 +21,16 @@ impl Blueprint {
         let old = old.filter(|old| old.config.seed == config.seed);
         let fills = (config.services.iter())
             .map(|service| {
-                old.and_then(|old| old.fill_for(service)).unwrap_or_else(|| {
-                    let shares: Vec<Share> = (service.backends.iter())
-                        .map(|backend| Share { identity: &backend.name, weight: backend.weight })
-                        .collect();
-                    fill(&shares, service.table_size, config.seed).into()
-                })
+                old.and_then(|old| old.fill_for(service))
+                    .unwrap_or_else(|| Arc::new(Fills::of(service, config.seed)))
             })
             .collect();
         Self { index: ListenIndex::new(&config.services), fills, config }
     }
 
-    fn fill_for(&self, wanted: &ServiceConfig) -> Option<Arc<[Number]>> {
+    fn fill_for(&self, wanted: &ServiceConfig) -> Option<Arc<Fills>> {
         let services = &self.config.services;
         let index = services.binary_search_by(|service| service.name.cmp(&wanted.name)).ok()?;
-        let same = services[index].backends == wanted.backends
-            && services[index].table_size == wanted.table_size;
-        same.then(|| self.fills[index].clone())
+        Fills::suit(&services[index], wanted).then(|| self.fills[index].clone())
     }
 }

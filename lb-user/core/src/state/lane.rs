@@ -17,6 +17,8 @@ pub struct LaneState {
     pub id: u32,
     pub protocol: Protocol,
     pub(crate) recording: Recording,
+    /// Since when it has recorded every UDP flow, while some from before may not have spoken yet.
+    learning: Option<Moment>,
     /// Sorted by slot. With [`Recording::Always`] every slot is held, and only the moving ones
     /// are listed.
     #[serde(skip)]
@@ -72,7 +74,7 @@ pub(super) struct Change<'a, F> {
 
 impl LaneState {
     pub(super) fn new(id: u32, protocol: Protocol, recording: Recording) -> Self {
-        Self { id, protocol, recording, unsettled: Arc::default() }
+        Self { id, protocol, recording, learning: None, unsettled: Arc::default() }
     }
 
     /// The same lane, recording otherwise. Any slot may have entries after `Always`.
@@ -86,7 +88,19 @@ impl LaneState {
             }
             unsettled = all.into();
         }
-        Self { recording, unsettled, ..*self }
+        let learning = match (self.recording, recording, self.protocol) {
+            (Recording::OnChange, Recording::Always, Protocol::Udp) => {
+                Some(now.hz.after(now.moment, SLOW_SWITCH))
+            }
+            (_, Recording::Always, _) => self.learning,
+            _ => None,
+        };
+        Self { recording, learning, unsettled, ..*self }
+    }
+
+    /// Whether a datagram without an entry may be of an old flow, and so must go by its slot.
+    pub(crate) fn is_learning(&self) -> bool {
+        self.learning.is_some()
     }
 
     /// Applies a change, and returns when the next slot's clock runs out.
@@ -97,7 +111,8 @@ impl LaneState {
         }
         let idle = now.hz.ticks(change.idle_timeout);
         let start = if is_prompt { now.moment } else { now.hz.after(now.moment, SLOW_SWITCH) };
-        let mut due = Moment::NEVER;
+        self.learning.take_if(|since| is_prompt && since.0 + idle < now.moment.0);
+        let mut due = self.learning.map_or(Moment::NEVER, |since| Moment(since.0 + idle + 1));
         let mut next = Vec::with_capacity(self.unsettled.len());
 
         for (mut slot, was_unsettled) in self.with_changed(old, new, now.moment) {

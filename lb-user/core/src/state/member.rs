@@ -12,9 +12,10 @@ use lb_common::{counters::CounterId, tracking::Entry};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    config::{BackendConfig, Check, Forward, Protocol, ServiceConfig},
+    config::{BackendConfig, Check, Forward, Hash, Protocol, ServiceConfig},
     health::Health,
     network::{NextHop, NoPath},
+    table::Portion,
     time::{Hz, Moment, Now},
 };
 
@@ -24,6 +25,7 @@ pub struct Setup {
     pub forward: Forward,
     pub checks: Arc<[Check]>,
     pub sources: Vec<IpNet>,
+    pub hash: Hash,
     pub quic_id_length: Option<u8>,
 }
 
@@ -70,7 +72,9 @@ pub struct Member {
     /// Set once it is no longer in the file, to the way that it is known to work: the same
     /// edit may have changed that for its successors.
     pub(crate) removed: Option<Arc<Setup>>,
-    pub takes_new: bool,
+    pub portion: Portion,
+    /// Since when it has been healthy and in rotation, or 0 once any slow start is over.
+    fit: Option<Moment>,
     /// Since when it has been both down and given no new flows.
     failing: Option<Moment>,
     /// For TCP and for UDP.
@@ -125,7 +129,8 @@ impl Member {
             next_hop: unresolved(),
             leaving: None,
             removed: None,
-            takes_new: false,
+            portion: Portion::NONE,
+            fit: None,
             failing: None,
             cuts: Default::default(),
             empty: true,
@@ -156,11 +161,30 @@ impl Member {
         self.removed.is_some()
     }
 
-    /// How good a home it is for new flows. Only a service's best take any, so that with all
-    /// down, traffic is spread over all.
-    pub(super) fn rank(&self) -> Option<(bool, bool)> {
-        let in_rotation = self.weight > 0 && self.leaving.is_none();
-        in_rotation.then(|| (self.is_healthy(), self.next_hop.is_ok()))
+    pub fn takes_new(&self) -> bool {
+        self.portion.is_any()
+    }
+
+    /// How far its slow start has got, and when that next changes.
+    pub(super) fn grow(
+        &mut self,
+        in_rotation: bool,
+        slow_start: Option<Duration>,
+        now: Now,
+    ) -> (Portion, Moment) {
+        const LONG_AGO: Moment = Moment(0);
+        let since = self.fit.unwrap_or(now.moment);
+        let (ticks, steps) =
+            (slow_start.map_or(0, |time| now.hz.ticks(time)), u64::from(Portion::WHOLE.0) - 1);
+        let elapsed = now.moment.0.saturating_sub(since.0);
+        let is_growing = since != LONG_AGO && elapsed < ticks;
+        self.fit =
+            (in_rotation && self.is_healthy()).then_some(if is_growing { since } else { LONG_AGO });
+        if !is_growing || self.fit.is_none() {
+            return (Portion::WHOLE, Moment::NEVER);
+        }
+        let step = 1 + elapsed * steps / ticks;
+        (Portion(step as u8), Moment(since.0 + (step * ticks).div_ceil(steps)))
     }
 
     pub(crate) fn generation(&self, protocol: Protocol) -> u8 {
@@ -172,8 +196,9 @@ impl Member {
     }
 
     /// Follows up on whether it is given new flows, and returns when it will next be cut.
-    pub(super) fn advance(&mut self, takes_new: bool, config: &ServiceConfig, now: Now) -> Moment {
-        self.takes_new = takes_new;
+    pub(super) fn advance(&mut self, portion: Portion, config: &ServiceConfig, now: Now) -> Moment {
+        (self.portion, self.fit) = (portion, self.fit.filter(|_| !self.is_removed()));
+        let takes_new = self.takes_new();
         self.empty &= !takes_new;
         let failing = !takes_new && !self.is_healthy();
         self.failing = failing.then(|| self.failing.unwrap_or(now.moment));

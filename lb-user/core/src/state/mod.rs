@@ -5,7 +5,9 @@ mod blueprint;
 mod drain;
 mod lane;
 mod member;
+mod migration;
 mod plan;
+mod pool;
 mod reload;
 mod service;
 
@@ -16,7 +18,9 @@ pub use drain::{Drains, Selection, UnknownName};
 pub(crate) use lane::Recording;
 pub use lane::{LaneState, Unsettled};
 pub use member::{Condition, Member};
+pub use migration::Migration;
 pub use plan::{Plan, ServicePlan};
+pub use pool::{Candidate, admit};
 pub use reload::{Legacy, ReloadError};
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use service::{Service, ServiceState};
@@ -138,7 +142,8 @@ impl Balancer {
 
     /// The ids of all lanes. An entry of any other is of no use.
     pub fn lane_ids(&self) -> FxHashSet<u32> {
-        self.services.iter().flat_map(|service| &service.state.lanes).map(|lane| lane.id).collect()
+        let states = self.services.iter().map(|service| &service.state);
+        states.flat_map(|it| it.lanes.iter().map(|lane| lane.id).chain(it.sticky_lane)).collect()
     }
 
     /// Adds the probes that the backends need, each with the health that it starts from.

@@ -9,11 +9,11 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Balancer, Blueprint, ReloadError, Scope, Service,
+    Balancer, Blueprint, Migration, ReloadError, Scope, Service,
     reload::{breaking_key, predecessors},
 };
 use crate::{
-    config::{At, BackendConfig, Check, Config, Forward, ServiceConfig},
+    config::{At, BackendConfig, Check, Config, Forward, ServiceConfig, gaps},
     facts::Facts,
     health::Health,
     network::{Network, NextHop, NoPath},
@@ -36,6 +36,9 @@ pub struct ServicePlan {
     /// Slots that would get another backend, and their share of the table from 0 to 1.
     pub moved_slots: usize,
     pub moved_share: f64,
+    /// With `slots`: those that the file gives to no backend, and other ranges that would do better.
+    pub uncovered_slots: Option<String>,
+    pub migration: Option<Migration>,
     pub needs_force: bool,
 }
 
@@ -78,6 +81,8 @@ impl ServicePlan {
             changes: vec![format!("service {change}")],
             moved_slots: 0,
             moved_share: 0.0,
+            uncovered_slots: uncovered(&service.config),
+            migration: None,
             needs_force: false,
         }
     }
@@ -89,7 +94,10 @@ impl ServicePlan {
         let moved = before.iter().zip(after.iter()).filter(|(a, b)| a != b).count();
         let moved_slots =
             if needs_force || before.len() != after.len() { after.len() } else { moved };
-        (needs_force || !changes.is_empty()).then(|| Self {
+        let migration = Migration::between(&old.config, &new.config);
+        (needs_force || !changes.is_empty() || migration.is_some()).then(|| Self {
+            uncovered_slots: uncovered(&new.config),
+            migration,
             name: new.config.name.clone(),
             changes,
             moved_slots,
@@ -97,6 +105,10 @@ impl ServicePlan {
             needs_force,
         })
     }
+}
+
+fn uncovered(service: &ServiceConfig) -> Option<String> {
+    Some(gaps(service)).filter(|gaps| !gaps.is_empty()).map(|gaps| gaps.to_string())
 }
 
 fn changed_keys<const N: usize>(keys: [(&str, bool); N]) -> Vec<String> {
@@ -117,6 +129,11 @@ fn service_changes(old: &ServiceConfig, new: &ServiceConfig) -> Vec<String> {
     let mut changes = changed_keys([
         ("listen", old.listens != new.listens),
         ("forward", old.forward != new.forward),
+        ("scheduler", old.scheduler != new.scheduler),
+        ("hash", old.hash != new.hash),
+        ("sticky", old.sticky != new.sticky),
+        ("min_up", old.min_up != new.min_up),
+        ("slow_start", old.slow_start != new.slow_start),
         ("table_size", old.table_size != new.table_size),
         ("check", old.checks != new.checks),
         ("source", old.sources != new.sources),
@@ -141,9 +158,12 @@ fn service_changes(old: &ServiceConfig, new: &ServiceConfig) -> Vec<String> {
             let (from, to) = (before.endpoint(), backend.endpoint());
             changes.push(format!("backend {name}: address {from} to {to}"));
         }
-        if before.id != backend.id {
-            changes.push(format!("backend {name}: `id` changed"));
-        }
+        let keys = changed_keys([
+            ("backup", before.is_backup != backend.is_backup),
+            ("id", before.id != backend.id),
+            ("slots", before.slots != backend.slots),
+        ]);
+        changes.extend(keys.iter().map(|change| format!("backend {name}: {change}")));
         if before.weight != *weight {
             changes.push(format!("backend {name}: weight {} to {weight}", before.weight));
         }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use lb_common::{counters::CounterId, image::Number};
+use lb_common::{counters::CounterId, image::Number, key::REDIS_SLOTS};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
@@ -14,7 +14,8 @@ use super::{
 };
 use crate::{
     columns::Columns,
-    config::{Listen, Protocol, Seed, ServiceConfig, Track},
+    config::{Listen, Protocol, Scheduler, Seed, ServiceConfig, Track},
+    table::Fills,
     time::{Moment, Now},
 };
 
@@ -114,6 +115,13 @@ pub(super) fn breaking_key(
     if old.setup.quic_id_length.is_some_and(|length| config.quic_id_length != Some(length)) {
         return Some("`quic_lb`");
     }
+    if old.setup.hash != config.hash {
+        return Some("`hash`");
+    }
+    // No other table has that size, which is no prime.
+    if (old.table.len() == REDIS_SLOTS as usize) != (config.scheduler == Scheduler::Slots) {
+        return Some("`scheduler` to or from slots");
+    }
     let resized = old.table.len() != config.table_size as usize;
     resized.then_some("`table_size`").or(reseeded.then_some("the hash seed"))
 }
@@ -150,10 +158,10 @@ impl<'a> Reload<'a> {
         let Blueprint { config, fills, .. } = &**self.blueprint;
         let predecessors = predecessors(&config.services, self.old);
         let mut services = Vec::with_capacity(fills.len());
-        for ((config, filled), old) in config.services.iter().zip(fills).zip(predecessors) {
+        for ((config, fills), old) in config.services.iter().zip(fills).zip(predecessors) {
             services.push(match old.and_then(|old| unchanged(old, config)) {
                 Some(service) => service,
-                None => Arc::new(self.service(config, filled, old.map(|old| self.old[old]))?),
+                None => Arc::new(self.service(config, fills, old.map(|old| self.old[old]))?),
             });
         }
         Ok(Balancer {
@@ -168,7 +176,7 @@ impl<'a> Reload<'a> {
     fn service(
         &mut self,
         config: &Arc<ServiceConfig>,
-        filled: &Arc<[Number]>,
+        fills: &Arc<Fills>,
         old: Option<&ServiceState>,
     ) -> Result<Service, ReloadError> {
         let broken_by = old.and_then(|old| breaking_key(old, config, self.reseeded));
@@ -184,6 +192,7 @@ impl<'a> Reload<'a> {
                 forward: config.forward,
                 checks: config.checks.clone(),
                 sources: config.sources.clone(),
+                hash: config.hash,
                 quic_id_length: config.quic_id_length,
             }),
             counters: match old {
@@ -192,12 +201,16 @@ impl<'a> Reload<'a> {
             },
             members,
             lanes: self.lanes(config, continued),
+            sticky_lane: (config.sticky).map(|_| {
+                continued.and_then(|old| old.sticky_lane).unwrap_or_else(|| self.new_lane_id())
+            }),
             table: continued.map(|old| old.table.clone()).unwrap_or_default(),
         };
         Ok(Service {
             config: config.clone(),
             state,
-            filled: filled.clone(),
+            fills: fills.clone(),
+            is_down: false,
             numbers: numbers.into(),
             drawn_for: Vec::new(),
             due: Moment(0),
@@ -249,13 +262,20 @@ impl<'a> Reload<'a> {
         Ok((members, numbers))
     }
 
+    fn new_lane_id(&mut self) -> u32 {
+        self.next_lane += 1;
+        self.next_lane - 1
+    }
+
     fn lanes(&mut self, config: &ServiceConfig, old: Option<&ServiceState>) -> Vec<LaneState> {
         let listens_on =
             |protocol: &Protocol| config.listens.iter().any(|l| l.protocol == *protocol);
         let lane = |protocol| {
             let recording = match config.track {
                 _ if config.forward.is_nat() => Recording::Nat,
-                _ if config.idle_timeout.of(protocol).is_zero() => Recording::Never,
+                _ if config.idle_timeout.of(protocol).is_zero() || config.has_key() => {
+                    Recording::Never
+                }
                 Track::OnChange => Recording::OnChange,
                 Track::Always => Recording::Always,
             };
@@ -267,10 +287,7 @@ impl<'a> Reload<'a> {
                 Some((lane, table)) if recording != Recording::Never => {
                     lane.recording(recording, table, self.now)
                 }
-                _ => {
-                    self.next_lane += 1;
-                    LaneState::new(self.next_lane - 1, protocol, recording)
-                }
+                _ => LaneState::new(self.new_lane_id(), protocol, recording),
             }
         };
         [Protocol::Tcp, Protocol::Udp].into_iter().filter(listens_on).map(lane).collect()

@@ -8,13 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::{
     lane::{Change, LaneState, Recording},
     member::{Member, Setup},
+    pool::{Candidate, admit},
 };
 use crate::{
     columns::Counts,
-    config::{At, Listen, ServiceConfig},
+    config::{At, Listen, Role, Scheduler, ServiceConfig},
     facts::Facts,
     flows::LaneCensus,
-    table::redraw,
+    table::{Fills, Portion},
     time::{Moment, Now},
 };
 
@@ -22,12 +23,14 @@ use crate::{
 pub struct Service {
     pub config: Arc<ServiceConfig>,
     pub state: ServiceState,
-    /// The fill, by position in the file, and the number of the backend at each position.
-    pub(super) filled: Arc<[Number]>,
+    /// They go by position in the file. `numbers` has the backend at each position.
+    pub(super) fills: Arc<Fills>,
     pub(super) numbers: Arc<[Number]>,
-    /// By position, the availability that the table was drawn for. Empty before the first draw.
-    pub(super) drawn_for: Vec<bool>,
-    /// When a cut or a slot's clock is next due.
+    /// By position, the portions that the table was drawn for. Empty before the first draw.
+    pub(super) drawn_for: Vec<Portion>,
+    /// Fewer backends are healthy than `min_up`.
+    pub is_down: bool,
+    /// When a cut, a step of a slow start or a slot's clock is next due.
     pub(super) due: Moment,
 }
 
@@ -42,6 +45,8 @@ pub struct ServiceState {
     /// By number, so the first is always `None`.
     pub members: Vec<Option<Member>>,
     pub lanes: Vec<LaneState>,
+    /// The lane id of its clients' entries, with `sticky`.
+    pub(crate) sticky_lane: Option<u32>,
     /// Each slot's `current`.
     #[serde(skip)]
     pub table: Arc<[Number]>,
@@ -83,7 +88,9 @@ impl Service {
                 || !lane.unsettled.is_empty()
         };
         let awaited = |m: &Member| m.is_removed() || (m.leaving.is_some() && !m.empty);
-        self.state.lanes.iter().any(tracks) || self.members().any(|(_, member)| awaited(member))
+        self.state.lanes.iter().any(tracks)
+            || self.state.sticky_lane.is_some()
+            || self.members().any(|(_, member)| awaited(member))
     }
 
     /// `None` if nothing changes.
@@ -102,7 +109,7 @@ impl Service {
 
         let same = next.state.members == self.state.members
             && next.drawn_for == self.drawn_for
-            && next.due == self.due
+            && (next.due, next.is_down) == (self.due, self.is_down)
             && next.state.lanes == self.state.lanes;
         (!same).then_some(next)
     }
@@ -120,27 +127,58 @@ impl Service {
     }
 
     fn advance_members(&mut self, now: Now) -> Moment {
-        let best = self.members().filter_map(|(_, member)| member.rank()).max();
-        let members = self.state.members.iter_mut().flatten();
-        let dues = members.map(|member| {
-            member.advance(best.is_some() && member.rank() == best, &self.config, now)
-        });
-        dues.min().unwrap_or(Moment::NEVER)
+        let Self { config, state, numbers, fills, .. } = self;
+        // With no table yet, no backend is newer than another.
+        let slow_start = config.slow_start.filter(|_| !state.table.is_empty());
+        let mut due = Moment::NEVER;
+        let mut candidates = Vec::with_capacity(config.backends.len());
+        for (backend, position) in config.backends.iter().zip((1..).map(Number)) {
+            let member =
+                state.members[numbers[position.index()].index()].as_mut().expect("it is listed");
+            let (role, lacks_slots) =
+                (backend.role(), config.scheduler == Scheduler::Slots && backend.slots.is_empty());
+            let in_rotation = member.weight > 0
+                && member.leaving.is_none()
+                && !(role == Role::Primary && lacks_slots);
+            let (grown, next_step) =
+                member.grow(in_rotation, slow_start.filter(|_| role == Role::Primary), now);
+            due = due.min(next_step);
+            candidates.push(Candidate {
+                role,
+                in_rotation,
+                is_reachable: member.next_hop.is_ok(),
+                is_healthy: member.is_healthy(),
+                grown,
+                stand_in: fills.stand_in(position).map(|position| position.index() - 1),
+            });
+        }
+        let admission = admit(&candidates, config.min_up);
+        let mut portions = vec![Portion::NONE; state.members.len()];
+        numbers[1..]
+            .iter()
+            .zip(admission.portions)
+            .for_each(|(number, it)| portions[number.index()] = it);
+        self.is_down = admission.is_down;
+        let members = state.members.iter_mut().zip(portions);
+        let dues = members
+            .filter_map(|(member, portion)| Some(member.as_mut()?.advance(portion, config, now)));
+        dues.fold(due, Moment::min)
     }
 
     fn draw_table(&mut self) {
-        let takes_new = |&number| self.state.member(number).is_some_and(|member| member.takes_new);
-        let available: Vec<bool> = self.numbers.iter().map(takes_new).collect();
-        if available == self.drawn_for {
+        let portion = |&number| self.state.member(number).map_or(Portion::NONE, |it| it.portion);
+        let portions: Vec<_> = self.numbers.iter().map(portion).collect();
+        if portions == self.drawn_for {
             return;
         }
-        let mut table = redraw(&self.filled, &available);
+        let mut table = self.fills.draw(&self.config, &portions);
         for owner in &mut table {
             *owner = self.numbers[owner.index()];
         }
         // Most tables equal their fill, and then need no memory of their own.
-        self.state.table = if *table == *self.filled { self.filled.clone() } else { table.into() };
-        self.drawn_for = available;
+        let filled = &self.fills.main;
+        self.state.table = if *table == **filled { filled.clone() } else { table.into() };
+        self.drawn_for = portions;
     }
 
     fn advance_lanes(
@@ -196,7 +234,7 @@ impl Service {
             if let Some(member) = place {
                 let packets = counts.forwarded(member.counter()).packets;
                 let is_heard = member.is_heard_from(packets, &self.config, now);
-                member.empty = !in_use && !is_heard && !member.takes_new;
+                member.empty = !in_use && !is_heard && !member.takes_new();
                 member.update_condition(now);
             }
             // Nothing names its number now, so another backend may have it.

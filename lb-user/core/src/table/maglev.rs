@@ -19,7 +19,7 @@ struct Walk {
 pub fn fill(backends: &[Share], size: u32, seed: Seed) -> Vec<Number> {
     let mut weighted: Vec<_> = (1..).zip(backends).filter(|(_, b)| b.weight > 0).collect();
     weighted.sort_unstable_by_key(|(_, backend)| backend.identity);
-    let weights: Vec<u16> = weighted.iter().map(|(_, backend)| backend.weight).collect();
+    let weights: Vec<u32> = weighted.iter().map(|(_, backend)| backend.weight.into()).collect();
 
     let mut walks: Vec<Walk> = (weighted.iter().zip(quotas(&weights, size)))
         .map(|(&(number, backend), quota)| {

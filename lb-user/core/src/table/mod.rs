@@ -3,16 +3,21 @@
 //! Both are pure, so balancers agree without talking, whatever the order of their files or
 //! their history. Releases agree too: the golden vectors in `tests` must never change.
 
+mod cycle;
+mod fills;
 mod maglev;
 mod quota;
 mod redraw;
+mod ring;
 #[cfg(test)]
 mod tests;
 
 use bytemuck::Pod;
+pub use cycle::cycle;
+pub use fills::Fills;
 use lb_common::hash::AddressHash;
 pub use maglev::fill;
-pub use redraw::redraw;
+pub use redraw::{Portion, redraw};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::config::Seed;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 /// Splits `size` slots in proportion to `weights`, which must be positive and no more than
 /// `size` in number. Each gets at least one. Ties go to the earlier weight.
-pub(super) fn quotas(weights: &[u16], size: u32) -> Vec<u32> {
+pub(super) fn quotas(weights: &[u32], size: u32) -> Vec<u32> {
     let weight = |index: usize| u64::from(weights[index]);
     let mut quotas = vec![1; weights.len()];
     let mut slots = u64::from(size);

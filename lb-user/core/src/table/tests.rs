@@ -96,9 +96,9 @@ proptest! {
         let filled = filled(&pool(backends.iter().map(|b| b.0)), size);
         let mut available: Vec<bool> = [false].into_iter().chain(backends.iter().map(|b| b.1)).collect();
         (available[1], available[2]) = (true, true);
-        let before = redraw(&filled, &available);
+        let before = redraw_for(&filled, &available);
         available[1] = false;
-        let after = redraw(&filled, &available);
+        let after = redraw_for(&filled, &available);
         for ((first, before), after) in filled.iter().zip(before).zip(after) {
             prop_assert!(available[after.index()]);
             prop_assert!(after == *first || !available[first.index()]);
@@ -112,7 +112,7 @@ fn a_redraw_shares_by_weight_however_few_are_left() {
     for all in [4_u16, 100, 1000] {
         let filled = filled(&pool((1..=all).map(|n| if n == 1 { 3 } else { 1 })), SIZE);
         let available: Vec<bool> = (0..=all).map(|n| n == 1 || n == 2).collect();
-        let counts = counts(&redraw(&filled, &available), all.into());
+        let counts = counts(&redraw_for(&filled, &available), all.into());
         let share = f64::from(counts[1]) / f64::from(SIZE);
         assert_eq!(counts[1] + counts[2], SIZE);
         assert!((share - 0.75).abs() < 0.05, "{share} of {all}");
@@ -122,7 +122,7 @@ fn a_redraw_shares_by_weight_however_few_are_left() {
 #[test]
 fn without_backends_no_slot_has_one() {
     assert_eq!(filled(&pool([0, 0]), 7), [Number::NONE; 7]);
-    assert_eq!(redraw(&filled(&pool([1, 1]), 7), &[false; 3]), [Number::NONE; 7]);
+    assert_eq!(redraw_for(&filled(&pool([1, 1]), 7), &[false; 3]), [Number::NONE; 7]);
 }
 
 #[test]
@@ -178,9 +178,13 @@ fn golden_vectors() {
 
     assert_eq!(slots, [46363, 24859, 64478, 13700]);
     assert_eq!(numbers(&small), [2, 1, 2, 1, 2, 3, 2, 3, 3, 3, 3, 3, 3]);
-    let without_third = redraw(&small, &[false, true, true, false]);
+    let without_third = redraw_for(&small, &[false, true, true, false]);
     assert_eq!(numbers(&without_third), [2, 1, 2, 1, 2, 1, 2, 2, 2, 2, 2, 2, 2]);
     assert_eq!(digest(&large), 0x5c7c_8259_5d36_8388);
-    assert_eq!(digest(&redraw(&large, &available(|n| n % 10 != 0))), 0x185b_970e_939c_555f);
-    assert_eq!(digest(&redraw(&large, &available(|n| n < 4))), 0xae76_6295_0026_b38c);
+    assert_eq!(digest(&redraw_for(&large, &available(|n| n % 10 != 0))), 0x185b_970e_939c_555f);
+    assert_eq!(digest(&redraw_for(&large, &available(|n| n < 4))), 0xae76_6295_0026_b38c);
+}
+
+fn redraw_for(filled: &[Number], available: &[bool]) -> Vec<Number> {
+    redraw(filled, &available.iter().copied().map(Portion::from).collect::<Vec<_>>())
 }

@@ -1,5 +1,5 @@
-//! The model test. Random histories of changes, floods, reused ports, half-closed connections
-//! and restarts, on a tiny table, must keep the invariant at every step and then settle.
+//! The model test. Random histories of changes of backends and of scheduler, floods, reused
+//! ports, half-closed connections and restarts, on a tiny table, must keep the invariant at every step and then settle.
 //!
 //! `MODEL_HISTORIES=1000000` makes it long, and `MODEL_SEED` starts from a given history.
 
@@ -69,17 +69,22 @@ struct File {
     table_size: u32,
     max_flows: u32,
     always: bool,
+    scheduling: &'static str,
+    backup: IpAddr,
 }
 
 impl File {
     fn text(&self) -> String {
-        let Self { table_size, max_flows, .. } = self;
+        let Self { table_size, max_flows, scheduling, .. } = self;
         let backends: String = self
             .weights
             .iter()
-            .map(|(a, w)| format!("{{ address = '{a}', weight = {w} }},"))
+            .map(|(a, w)| {
+                let backup = *a == self.backup && self.weights.len() > 1;
+                format!("{{ address = '{a}', weight = {w}, backup = {backup} }},")
+            })
             .collect();
-        let track = if self.always { "always" } else { "on-change" };
+        let track = if self.always { "track = 'always'" } else { "" };
         format!(
             "max_flows = {max_flows}
             [service.web]
@@ -87,7 +92,8 @@ impl File {
             forward = 'ipip'
             backends = [{backends}]
             table_size = {table_size}
-            track = '{track}'
+            {track}
+            {scheduling}
             idle_timeout = {{ tcp = '{TCP_IDLE}s', udp = '{UDP_IDLE}s' }}
             drain_timeout = '{DRAIN_TIMEOUT}s'
             down_grace = '{DOWN_GRACE}s'"
@@ -110,6 +116,21 @@ struct History<'a> {
     seen: &'a mut Coverage,
 }
 
+fn scheduling(random: &mut Rng) -> &'static str {
+    let others = [
+        "scheduler = 'ring'",
+        "scheduler = 'modulo'",
+        "scheduler = 'round-robin'",
+        "scheduler = 'random'",
+        "scheduler = 'least-conn'",
+        "scheduler = 'two-choices'",
+        "sticky = '20s'",
+        "slow_start = '30s'",
+        "scheduler = 'least-conn'\nsticky = '20s'\nslow_start = '30s'",
+    ];
+    others.get(random.usize(..2 * others.len())).unwrap_or(&"")
+}
+
 fn backend(number: u8) -> IpAddr {
     [10, 0, 0, number].into()
 }
@@ -122,6 +143,8 @@ impl<'a> History<'a> {
             table_size: [7, 7, 31][random.usize(..3)],
             max_flows: 8 << random.u32(..5),
             always: random.u8(..8) == 0,
+            scheduling: scheduling(&mut random),
+            backup: backend(random.u8(1..=10)),
         };
         Self {
             seed,
@@ -201,7 +224,7 @@ impl<'a> History<'a> {
         match tuple.protocol {
             Protocol::Udp if failed => return,
             Protocol::Tcp if !failed && self.controller_runs => {
-                let takes_new = self.rig.member(backend).unwrap().takes_new;
+                let takes_new = self.rig.member(backend).unwrap().takes_new();
                 assert!(takes_new, "seed {}: a SYN went to {backend}, which takes none", self.seed);
             }
             _ => {}
@@ -218,7 +241,7 @@ impl<'a> History<'a> {
         let Connection { tuple, backend, .. } = self.connections[index];
         let (went_to, failed) = self.send(tuple, segment);
         assert_eq!(went_to, Some(backend), "seed {}: {tuple:?} broke", self.seed);
-        self.seen.kept_on_old_backend += u64::from(!self.rig.member(backend).unwrap().takes_new);
+        self.seen.kept_on_old_backend += u64::from(!self.rig.member(backend).unwrap().takes_new());
         let connection = &mut self.connections[index];
         connection.spoke = self.rig.world.now;
         connection.closed |= segment == Segment::Close;
@@ -305,8 +328,9 @@ impl<'a> History<'a> {
 
     fn edited(&mut self, address: IpAddr) -> File {
         let mut file = self.file.clone();
-        match self.random.u8(..8) {
+        match self.random.u8(..10) {
             0 => file.always = !file.always,
+            8.. => file.scheduling = scheduling(&mut self.random),
             1..4 if file.weights.len() > 1 => drop(file.weights.remove(&address)),
             _ => drop(file.weights.insert(address, self.random.u16(..4))),
         }
@@ -353,7 +377,7 @@ impl<'a> History<'a> {
     }
 
     fn settle(mut self) {
-        self.file.always = false;
+        (self.file.always, self.file.scheduling) = (false, "");
         self.rig.restart(&self.file.text());
         self.rig.wait(2 * TCP_IDLE);
         self.rig.wait(0);

@@ -4,6 +4,8 @@
 mod history;
 mod listens;
 mod nat;
+mod pools;
 mod quic;
 mod rig;
 mod rules;
+mod scheduling;

@@ -9,8 +9,9 @@ use std::{
 use lb_common::{
     counters::DropReason,
     flow::{Family, Flow, Ports, TCP, flags::*},
-    image::{Image, ListenKey},
+    image::{Image, Number},
     nat::{NatTable, Offer, Record, Reply, Request, Search, Signals, Translation},
+    schedule::Effect,
     tracking::Bucket,
 };
 use lb_core::{
@@ -93,10 +94,10 @@ impl Nat {
 
     /// The flows that are left, and the connections that it ended.
     fn sweep(&self) -> (usize, Vec<Flow>) {
-        let tables = Tables { tracked: self.rig.world.flows(), nat: self.view().table };
+        let tables = Tables { tracked: self.rig.world.flows(), nat: self.view().table, loads: &[] };
         let mut sweep = Sweep::new(&self.rig.balancer);
         let severed = sweep.run(&self.rig.balancer, tables, 0..tables.lines());
-        (sweep.finish().entries, severed)
+        (sweep.finish(&[]).entries, severed)
     }
 }
 
@@ -104,19 +105,16 @@ impl View<'_> {
     fn request(&self, outside: &Flow, tcp: Signals) -> Result<Translation, DropReason> {
         let (image, table) = (&self.image, &self.table);
         let directory = image.directory().unwrap();
-        let key = ListenKey::port(Family::V4, TCP, outside.ports.service());
-        let lane = directory.any_lane(image, &outside.service, Family::V4, key).unwrap();
-        let mut out =
-            Translation { flow: *outside, shift: 0, is_reused: false, offer: Offer::default() };
-        let request = Request {
-            image,
-            directory,
-            lane,
-            outside,
-            tcp: &tcp,
-            wish: lb_common::image::Number::NONE,
-            table,
+        let lane = directory.lane_of(image, outside, TCP).unwrap();
+        let mut out = Translation {
+            flow: *outside,
+            shift: 0,
+            is_reused: false,
+            offer: Offer::default(),
+            effect: Effect::default(),
         };
+        let request =
+            Request { image, directory, lane, outside, tcp: &tcp, wish: Number::NONE, table };
         if request.follow(&mut out).is_none() && tcp.is_syn() {
             let mut search = Search::default();
             request.begin(&mut search)?;
@@ -127,10 +125,15 @@ impl View<'_> {
     }
 
     fn reply(&self, inside: &Flow, tcp: Signals) -> Option<Flow> {
-        let mut out =
-            Translation { flow: *inside, shift: 0, is_reused: false, offer: Offer::default() };
+        let mut out = Translation {
+            flow: *inside,
+            shift: 0,
+            is_reused: false,
+            offer: Offer::default(),
+            effect: Effect::default(),
+        };
         let reply = Reply::look(&self.image, self.image.directory()?, TCP, &self.table, &mut out)?;
-        reply.follow(&tcp, self.table.now());
+        reply.follow(&tcp, self.table.now(), &mut out.effect);
         Some(out.flow)
     }
 

@@ -10,12 +10,13 @@ use std::{
 
 use bytemuck::Zeroable;
 use lb_common::{
-    choose::{Packet, choose, look, slot_hash},
-    counters::CounterId,
+    choose::{Packet, choose, look, steer},
+    counters::{Counter, CounterId},
     flow::{Address, Family, Flow, Ports, Segment},
     hash::FlowHash,
-    image::{Backend, Header, Image, Lane, ListenKey, Route, Table},
+    image::{Backend, Header, Image, Lane, Number, Route, Table},
     quic,
+    schedule::{Board, Load, Scheduler},
     shared::Shared,
     tracking::{Bucket, Details, Tick, Tracker},
     tunnel::Tunnel,
@@ -28,7 +29,9 @@ use lb_core::{
     health::Health,
     image::{self, Writer},
     network::{Network, NextHop, NoPath},
-    state::{Balancer, Blueprint, Legacy, Member, ReloadError, Scope, Selection, ServiceState},
+    state::{
+        Balancer, Blueprint, Legacy, Member, Plan, ReloadError, Scope, Selection, ServiceState,
+    },
     time::{Hz, Moment, Now},
 };
 
@@ -75,6 +78,10 @@ pub struct World {
     pub packets: u64,
     buckets: Vec<Bucket>,
     details: Vec<Details>,
+    pub loads: Vec<Counter>,
+    /// The image's ladders, at the same offsets.
+    rungs: Vec<Bucket>,
+    random: std::cell::RefCell<Option<fastrand::Rng>>,
     failures: std::cell::RefCell<rustc_hash::FxHashMap<u32, u64>>,
     network: Network,
 }
@@ -135,8 +142,26 @@ impl Counts for World {
         self.failed_records.get()
     }
 
+    fn connections(&self, id: CounterId) -> u32 {
+        Load(self.word(id).unwrap().load()).live()
+    }
+
     fn all_forwarded(&self) -> u64 {
         self.packets
+    }
+}
+
+impl Board for World {
+    fn random(&self) -> u32 {
+        self.random.borrow_mut().get_or_insert(fastrand::Rng::with_seed(self.now)).u32(..)
+    }
+
+    fn word(&self, id: CounterId) -> Option<&Shared> {
+        Some(&self.loads[id.0 as usize][0])
+    }
+
+    fn rung(&self, offset: u64) -> Option<&Bucket> {
+        Some(&self.rungs[offset as usize / size_of::<Bucket>()])
     }
 }
 
@@ -224,14 +249,28 @@ impl Rig {
         let buckets = Sizes::of(balancer.config()).buckets;
         (world.buckets, world.details) = (empty(buckets), empty(buckets));
         let memory = Memory::holding(&balancer, secret);
-        Self { world, balancer, census: Census::default(), memory, sweep: None }
+        world.loads = empty(balancer.addresses().count() as u32 + 128);
+        let mut rig = Self { world, balancer, census: Census::default(), memory, sweep: None };
+        rig.rebuild_ladders(false);
+        rig
+    }
+
+    fn rebuild_ladders(&mut self, all: bool) {
+        if self.balancer.config().services.iter().any(|service| service.schedules()) {
+            self.world.rungs.resize_with(self.memory.words.len() / 8, Default::default);
+            self.memory.writer.rebuild_ladders(self.memory.bytes(), &self.world, all);
+        }
     }
 
     fn commit(&mut self, next: Balancer) {
-        if !next.is_same(&self.balancer) && !self.memory.publish(&next) {
+        if next.is_same(&self.balancer) {
+            return;
+        }
+        if !self.memory.publish(&next) {
             self.memory = Memory::holding(&next, self.memory.header().flow_hash);
         }
         self.balancer = next;
+        self.rebuild_ladders(false);
     }
 
     fn stepped(&self, balancer: &Balancer, scope: Scope) -> Balancer {
@@ -267,6 +306,11 @@ impl Rig {
         self.reconfigured(file, force).map(|next| self.commit(next))
     }
 
+    pub fn plan(&self, file: &str) -> Plan {
+        let blueprint = blueprint(file, Some(&self.balancer));
+        self.balancer.plan(&blueprint, &self.world, self.world.moment()).unwrap()
+    }
+
     pub fn reload(&mut self, file: &str) {
         self.try_reload(file, false).unwrap();
     }
@@ -290,6 +334,7 @@ impl Rig {
         self.balancer = self.stepped(&adopted, Scope::Configuration);
         self.memory = Memory::holding(&self.balancer, self.memory.header().flow_hash);
         self.sweep = None;
+        self.rebuild_ladders(false);
 
         let count = Sizes::of(self.balancer.config()).buckets;
         if count as usize != self.world.buckets.len() {
@@ -313,12 +358,17 @@ impl Rig {
         let end = first.saturating_add(buckets).min(self.world.buckets.len());
         let nat =
             Translations { records: &[], extensions: &[], index: &[], now: self.world.moment() };
-        sweep.run(&self.balancer, Tables { tracked: self.world.flows(), nat }, first..end);
+        sweep.run(
+            &self.balancer,
+            Tables { tracked: self.world.flows(), nat, loads: &self.world.loads },
+            first..end,
+        );
         if end < self.world.buckets.len() {
             self.sweep = Some((sweep, end));
             return false;
         }
-        self.census = sweep.finish();
+        self.census = sweep.finish(&self.world.loads);
+        self.rebuild_ladders(true);
         self.commit(self.balancer.conclude(&self.census, &self.world, self.world.moment()));
         true
     }
@@ -349,18 +399,29 @@ impl Rig {
     }
 
     fn lane(&self, tuple: Tuple) -> Option<Lane> {
-        let (image, address) = (self.memory.bytes(), tuple.service.ip());
-        let (directory, family) = (image.directory()?, Family::of(address));
-        let key = ListenKey::port(family, tuple.protocol.number(), tuple.service.port());
-        directory.any_lane(&image, &address.into(), family, key).copied()
+        let (image, flow) = (self.memory.bytes(), Sent(tuple, Segment::Data).flow());
+        image.directory()?.lane_of(&image, &flow, tuple.protocol.number()).copied()
     }
 
     /// The backend that a packet goes to, if any. Backends must be IPv4, behind `ipip`.
     pub fn send(&self, tuple: Tuple, segment: Segment) -> Option<IpAddr> {
         let (image, packet) = (self.memory.bytes(), Sent(tuple, segment));
-        let hash = slot_hash(image.directory()?, &packet);
-        let lane = self.lane(tuple)?;
-        address_of(lane.backend(&image, choose(&image, &lane, hash, &packet, &self.world)?)?)
+        let (lane, flow, world) = (self.lane(tuple)?, packet.flow(), &self.world);
+        let hash = lane.hash(image.directory()?, packet.client());
+        let mut number = choose(&image, &lane, hash, &packet, world)?;
+        if lane.schedules() && number == Number::NONE {
+            let scheduler = Scheduler::of(&image, &lane, world)?;
+            let pick = |current| scheduler.pick(&flow, current, world);
+            let effect;
+            (number, effect) = steer(&image, &lane, hash, &packet, world, pick);
+            scheduler.settle(&flow, effect, world);
+        }
+        address_of(lane.backend(&image, number)?)
+    }
+
+    /// The backend's count of live connections.
+    pub fn connections(&self, backend: IpAddr) -> u32 {
+        self.world.connections(self.member(backend).unwrap().counter())
     }
 
     /// The backend that a QUIC packet names, if any.

@@ -6,6 +6,7 @@ mod limits;
 mod nat;
 mod quic;
 mod refusals;
+mod scheduling;
 mod values;
 
 use lb_core::config::{self, Config, ConfigError, ServiceConfig};

@@ -127,10 +127,10 @@ fn what_is_not_built_is_never_ignored() {
     for key in ["http", "notify", "announce", "sync", "cluster"] {
         assert_refused(parse(&format!("interface = 'a'\n[{key}]")), "turnout.toml:2", expected);
     }
-    let keys = "sentinel scheduler hash sticky min_up when_down slow_start";
+    let keys = "sentinel when_down";
     let mut lines: Vec<_> = keys.split(' ').map(|key| format!("{key} = 1")).collect();
     lines.extend(["registered", "web-1.example.com:80"].map(|it| format!("backends = '{it}'")));
-    lines.extend(["backup", "slots"].map(|key| format!("backends = {{ {key} = 1 }}")));
+    lines.push("scheduler = 'failover'".to_owned());
     lines.extend(
         ["https", "grpc", "dns", "redis", "command"]
             .map(|name| format!("check = {{ type = '{name}', other = 1 }}")),

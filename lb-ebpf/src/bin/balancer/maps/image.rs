@@ -15,6 +15,8 @@ pub trait Mapped: Image + Sized {
     const IS_FLAT: bool;
 
     fn open() -> Option<Self>;
+    /// To a place within the image.
+    fn pointer<T>(&self, offset: u64) -> Option<*const T>;
 }
 
 /// An image that is one map value: a read costs a mask, which only the verifier needs, and an
@@ -32,20 +34,13 @@ impl Mapped for Flat {
     fn open() -> Option<Self> {
         Some(Self { base: IMAGE.get_ptr(0)?.cast(), mask: FLAT_MASK.load() })
     }
-}
 
-impl Image for Flat {
+    /// A whole block lies beyond the mask.
     #[inline(always)]
-    fn at<T: Pod>(&self, offset: u64) -> Option<&T> {
+    fn pointer<T>(&self, offset: u64) -> Option<*const T> {
         const { assert!(size_of::<T>() as u64 <= BLOCK_ALIGN) };
-        // SAFETY: a whole block lies beyond the mask. The controller aligns what it
-        // writes, and leaves it alone while the root leads to it.
-        Some(unsafe { &*self.base.add((offset & self.mask) as usize).cast() })
-    }
-
-    #[inline(always)]
-    fn root(&self) -> Option<u64> {
-        root(self)
+        // SAFETY: the mask keeps it within the map's value.
+        Some(unsafe { self.base.add((offset & self.mask) as usize) }.cast())
     }
 }
 
@@ -60,28 +55,38 @@ impl Mapped for Paged {
     fn open() -> Option<Self> {
         Some(Self)
     }
-}
 
-impl Image for Paged {
     #[inline(always)]
-    fn at<T: Pod>(&self, offset: u64) -> Option<&T> {
+    fn pointer<T>(&self, offset: u64) -> Option<*const T> {
         let page = IMAGE.get_ptr((offset / PAGE as u64) as u32)?.cast::<u8>();
         // Or the compiler adds to the pointer before it tests for null, which the verifier forbids.
         let page = core::hint::black_box(page);
         // The controller aligns each value to its size, rounded up to a power of two.
         let within = offset as usize & (PAGE - size_of::<T>().next_power_of_two());
-        // SAFETY: as for `Flat`, and the value ends within the page.
-        Some(unsafe { &*page.add(within).cast() })
-    }
-
-    #[inline(always)]
-    fn root(&self) -> Option<u64> {
-        root(self)
+        // SAFETY: the value ends within the page.
+        Some(unsafe { page.add(within) }.cast())
     }
 }
 
-#[inline(always)]
-fn root(image: &impl Image) -> Option<u64> {
-    // SAFETY: a reference is valid to read. Volatile keeps the compiler from reading it twice.
-    Some(unsafe { core::ptr::from_ref(&image.header()?.root).read_volatile() })
+macro_rules! image {
+    ($mapped:ty) => {
+        impl Image for $mapped {
+            #[inline(always)]
+            fn at<T: Pod>(&self, offset: u64) -> Option<&T> {
+                // SAFETY: the controller aligns what it writes, and leaves it alone while the root
+                // leads to it.
+                self.pointer(offset).map(|value| unsafe { &*value })
+            }
+
+            #[inline(always)]
+            fn root(&self) -> Option<u64> {
+                // SAFETY: a reference is valid to read. Volatile keeps the compiler from reading
+                // it twice.
+                Some(unsafe { core::ptr::from_ref(&self.header()?.root).read_volatile() })
+            }
+        }
+    };
 }
+
+image!(Flat);
+image!(Paged);

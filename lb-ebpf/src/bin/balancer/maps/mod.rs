@@ -16,9 +16,10 @@ use aya_ebpf::{
     helpers::bpf_get_prandom_u32,
     macros::btf_map,
 };
-pub use counters::count;
+pub use counters::{SharedBoard, count};
 pub use hand_over::{Stage, jump, send_to_controller};
 pub use image::{Flat, Mapped, Paged};
+use lb_common::key::Window;
 pub use tables::{FlowTable, Translations, fragment_cell};
 pub use time::{Rationed, may_send, now, publish_clock};
 
@@ -31,6 +32,14 @@ use crate::{
 static SCRATCH: PerCpuArray<[u64; size_of::<Scratch>().div_ceil(8)], 1> = PerCpuArray::new();
 #[btf_map(name = "body")]
 static BODY: PerCpuArray<[u32; BODY_WORDS], 1> = PerCpuArray::new();
+
+#[btf_map(name = "window")]
+static WINDOW: PerCpuArray<Window, 1> = PerCpuArray::new();
+
+#[inline(always)]
+pub fn window() -> Option<&'static mut Window> {
+    own(&WINDOW, 0)
+}
 
 #[inline(always)]
 pub fn scratch() -> Option<&'static mut Scratch> {

@@ -6,12 +6,12 @@ use lb_common::{
     counters::{CounterId, DropReason},
     flow::{Family, Flow, UDP},
     headers::{ETHERNET, Headers, plain_length},
-    image::{Backend, Directory, Image, NatTarget, Number},
+    image::{Backend, Directory, Image, Lane, NatTarget, Number},
     nat::{Reply, Request},
 };
 
 use super::{
-    leave,
+    leave, replies,
     rewrite::{moved, shifted},
     route_to_client, to_client,
 };
@@ -63,10 +63,12 @@ fn about_a_reply<'a>(
     directory: &'a Directory,
     scratch: &mut Scratch,
 ) -> Option<&'a Backend> {
-    let (Scratch { packet, quote, out, nat, .. }, wish) = (scratch, Number::NONE);
+    let Scratch { packet, quote, out, nat, .. } = scratch;
     out.flow = quote.flow.reversed();
     let lane = lane_of(image, directory, &out.flow, quote.protocol).filter(|l| l.translates())?;
     let (outside, tcp) = (&out.flow, &quote.tcp);
+    let wish =
+        if lane.has(Lane::SPLITS) { replies::last_sender(image, outside) } else { Number::NONE };
     let (found, backend) =
         Request { image, directory, lane, outside, tcp, wish, table: &Translations }.look()?;
     nat.error.flow = found.inside(&Translations)?;

@@ -11,6 +11,7 @@
 mod errors;
 mod open;
 mod options;
+mod replies;
 mod retry;
 mod rewrite;
 
@@ -32,9 +33,8 @@ use crate::{
     icmp::Problem,
     maps::{self, Mapped, Stage, Translations, count},
     rare::lane_of,
-    read,
     scratch::{Reading, Scratch},
-    slow,
+    slow, steer,
     verdict::{Action, CONSUMED, answered, drop},
 };
 
@@ -60,9 +60,10 @@ pub fn translate<M: Mapped>(frame: Frame) -> Option<Action> {
         if scratch.packet.hop_limit <= 1 {
             return Some(expire(frame, lane.counters, &scratch.packet));
         }
-        read::wish(frame, image, lane, scratch);
-        let Scratch { packet, wish, out, .. } = scratch;
+        steer::wish(frame, image, directory, lane, scratch);
+        let Scratch { packet, wish, out, subject, .. } = scratch;
         if let Some(backend) = request(image, directory, lane, packet, *wish).follow(out) {
+            steer::settle::<M>(frame, lane, &packet.flow, out.effect, subject);
             return Some(to_backend(frame, scratch, backend, lane.counters));
         }
     }
@@ -78,6 +79,9 @@ pub fn translate<M: Mapped>(frame: Frame) -> Option<Action> {
     if packet.piece.is_later() || (packet.protocol == TCP && !packet.tcp.is_syn()) {
         let dropped = drop(frame, lane.counters, DropReason::NoFlow);
         return Some(answered(frame, answer::reset(frame, packet), dropped));
+    }
+    if lane.schedules() && scratch.wish == Number::NONE {
+        scratch.wish = steer::pick_for_packet(frame, image, directory, lane, scratch);
     }
     scratch.nat.tries_left = tries_left;
     maps::jump(frame, Stage::Open);
@@ -110,24 +114,31 @@ fn to_backend(frame: Frame, scratch: &Scratch, backend: &Backend, counters: Coun
 }
 
 #[inline(always)]
-fn reply(
+fn reply<M: Mapped>(
     frame: Frame,
-    image: &impl Image,
+    image: &M,
     directory: &Directory,
     reply: &Reply,
     scratch: &mut Scratch,
 ) -> Action {
-    let Scratch { packet, out, .. } = scratch;
+    let Scratch { packet, out, subject, .. } = scratch;
     let counters = reply.lane.counters;
     if packet.hop_limit <= 1 {
         return expire(frame, counters, packet);
     }
-    match reply.staleness(&packet.tcp) {
+    let staleness = reply.staleness(&packet.tcp, &mut out.effect);
+    if staleness.is_none() {
+        reply.follow(&packet.tcp, Translations.now(), &mut out.effect);
+    }
+    steer::settle::<M>(frame, reply.lane, &out.flow, out.effect, subject);
+    match staleness {
         Some(Stale::Refusal(again)) => return retry::send_again(frame, scratch, again, counters),
         Some(Stale::Handshake) => return drop(frame, counters, DropReason::NoFlow),
         None => {}
     }
-    reply.follow(&packet.tcp, Translations.now());
+    if reply.lane.has(Lane::SPLITS) {
+        replies::remember(image, &out.flow, packet, reply.found.state.number());
+    }
     out.flow = out.flow.reversed();
 
     let route = route_to_client(image, directory, reply.found.record, &out.flow);

@@ -37,7 +37,7 @@ pub fn handle<M: Mapped>(frame: Frame) -> Action {
                     return drop(frame, CounterId::HOST, DropReason::Truncated);
                 }
                 Some(lane) => {
-                    serve::choose(frame, image, directory, lane, scratch).map(|b| (lane, b))
+                    serve::choose::<M>(frame, image, directory, lane, scratch).map(|b| (lane, b))
                 }
                 None => None,
             }

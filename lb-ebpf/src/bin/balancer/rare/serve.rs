@@ -1,7 +1,7 @@
 //! Any packet of a service that does not translate.
 
 use lb_common::{
-    choose::{self, slot_hash},
+    choose::{self, Packet, flow_hash},
     counters::{CounterId, DropReason},
     flow::Flow,
     image::{Backend, Directory, Image, Lane, Number, Route},
@@ -10,30 +10,39 @@ use lb_common::{
 use crate::{
     forward::{is_flooded, rewrite, send},
     frame::Frame,
-    maps::{FlowTable, count},
+    maps::{FlowTable, Mapped, count},
     read,
     scratch::Scratch,
-    slow,
+    slow, steer,
     verdict::{Action, drop, pass},
 };
 
 #[inline(always)]
-pub fn choose<'a>(
+pub fn choose<'a, M: Mapped>(
     frame: Frame,
-    image: &'a impl Image,
+    image: &'a M,
     directory: &Directory,
     lane: &Lane,
     scratch: &mut Scratch,
 ) -> Option<&'a Backend> {
-    read::wish(frame, image, lane, scratch);
-    let packet = &scratch.packet;
-    if scratch.wish != Number::NONE {
-        return lane.backend(image, scratch.wish);
+    steer::wish(frame, image, directory, lane, scratch);
+    let Scratch { packet, wish, subject, .. } = scratch;
+    if *wish != Number::NONE || lane.has(Lane::SPLITS) {
+        return lane.backend(image, *wish);
     }
     if packet.piece.is_later() {
         return look(image, directory, lane, &packet.flow);
     }
-    let number = choose::choose(image, lane, slot_hash(directory, &packet), &packet, &FlowTable)?;
+    let (packet, flow) = (&*packet, &packet.flow);
+    let hash = lane.hash(directory, packet.client());
+    let number = if lane.schedules() {
+        let pick = |current| steer::pick::<M>(frame, lane, flow, current, subject);
+        let (number, effect) = choose::steer(image, lane, hash, &packet, &FlowTable, pick);
+        steer::settle::<M>(frame, lane, flow, effect, subject);
+        number
+    } else {
+        choose::choose(image, lane, hash, &packet, &FlowTable)?
+    };
     read::leave_for_later_fragments(scratch, number);
     lane.backend(image, number)
 }
@@ -67,7 +76,7 @@ pub fn deliver(
         _ if length > mtu => return slow::oversize(frame, scratch, family, mtu, counters),
         _ => {}
     }
-    if rewrite(frame, backend, family, length, slot_hash(directory, &packet)).is_none() {
+    if rewrite(frame, backend, family, length, flow_hash(directory, &packet)).is_none() {
         return drop(frame, counters, DropReason::NoHeadroom);
     }
     count(backend.counter, frame.packets(), length);

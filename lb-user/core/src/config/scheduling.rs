@@ -1,0 +1,90 @@
+//! A service's `scheduler`, `hash`, `sticky`, `min_up` and `slow_start`, and which go together.
+
+use std::time::Duration;
+
+use lb_common::key::{KeyEnd, LONGEST};
+
+use super::{
+    At, BackendConfig, Hash, Listen, Protocol, Result, Scheduler, limits, table::Table,
+    value::Value, vocabulary,
+};
+
+const KEY_EXAMPLE: &str = "{ offset = 0, length = 8 } or { until = \":\" }";
+
+pub(super) fn read_scheduler(value: Value) -> Result<Scheduler> {
+    value.keyword(&Scheduler::ALL.map(|scheduler| (scheduler.name(), scheduler)), &["failover"])
+}
+
+pub(super) fn read_hash(
+    value: Value,
+    scheduler: Scheduler,
+    listens: &[At<Listen>],
+) -> Result<Hash> {
+    if !scheduler.hashes() {
+        return Err(value.error(format!(
+            "has no effect, since {} does not hash; remove it, and use `sticky` to keep a client \
+             on one backend",
+            scheduler.name()
+        )));
+    }
+    let Some(table) = value.as_table() else {
+        return value.keyword(&[("flow", Hash::Flow), ("client", Hash::Client)], &[]);
+    };
+    table.allow_only(&vocabulary::KEY)?;
+    if let Some(listen) = listens.iter().find(|listen| listen.protocol == Protocol::Tcp) {
+        return Err(value.error(format!(
+            "needs UDP, but \"{}\" is TCP, whose backend is chosen before any payload is sent; \
+             end each listen in /udp, or hash by \"flow\" or \"client\"",
+            listen.value
+        )));
+    }
+    let end = match (table.get("length"), table.get("until")) {
+        (Some(length), None) => KeyEnd::Length(length.integer(1..=LONGEST as u16)?),
+        (None, Some(until)) => KeyEnd::Until(read_delimiter(until)?),
+        _ => return Err(value.error(format!("needs one of length and until; write {KEY_EXAMPLE}"))),
+    };
+    Ok(Hash::Key {
+        offset: table.get_or("offset", 0, |it| it.integer(0..=limits::KEY_OFFSET))?,
+        end,
+    })
+}
+
+fn read_delimiter(value: Value) -> Result<u8> {
+    match value.as_str().map(str::as_bytes) {
+        Some(&[byte]) => Ok(byte),
+        Some(_) => Err(value.error(
+            "is not one byte; write one ASCII character, such as \":\" or \"\\n\" in double \
+             quotes, or the byte's number",
+        )),
+        None => value.integer(0..=u8::MAX),
+    }
+}
+
+pub(super) fn read_sticky(table: Table, hash: Hash) -> Result<Option<Duration>> {
+    table.get_or("sticky", None, |value| match read_optional(value)? {
+        Some(_) if matches!(hash, Hash::Key { .. }) => Err(value.error(
+            "would keep a client on one backend, while `hash` sends each of its datagrams by its \
+             key; remove one of them",
+        )),
+        sticky => Ok(sticky),
+    })
+}
+
+/// A duration, or off.
+pub(super) fn read_optional(value: Value) -> Result<Option<Duration>> {
+    if value.is_keyword("off") || value.boolean().is_ok_and(|is_on| !is_on) {
+        return Ok(None);
+    }
+    Ok(Some(value.duration(Duration::ZERO..=limits::IDLE_TIMEOUT)?).filter(|time| !time.is_zero()))
+}
+
+pub(super) fn read_min_up(value: Value, backends: &[At<BackendConfig>]) -> Result<u16> {
+    let min_up = value.integer(1..=limits::BACKENDS_PER_SERVICE as u16)?;
+    if usize::from(min_up) > backends.len() {
+        return Err(value.error(format!(
+            "is more than the service has backends, so it would always be down; write at most {}",
+            backends.len()
+        )));
+    }
+    Ok(min_up)
+}

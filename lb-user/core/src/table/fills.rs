@@ -1,0 +1,136 @@
+//! A service's tables before health has had its say, and the table that follows from them.
+
+use std::sync::Arc;
+
+use lb_common::{
+    hash::{mix, scale},
+    image::Number,
+};
+use rustc_hash::FxHashMap;
+
+use super::{Portion, Share, cycle, maglev, redraw, ring};
+use crate::config::{BackendConfig, Role, Scheduler, Seed, ServiceConfig};
+
+/// Backends are numbered by their position in the file, from 1.
+pub struct Fills {
+    pub main: Arc<[Number]>,
+    /// Of the backups alone, so that listing one changes nothing until it joins. Empty without any.
+    backups: Vec<Number>,
+    /// By number, the backup that has the same `slots`.
+    stand_ins: FxHashMap<Number, Number>,
+}
+
+impl Fills {
+    pub fn of(service: &ServiceConfig, seed: Seed) -> Self {
+        let backends =
+            || service.backends.iter().map(|backend| &backend.value).zip((1..).map(Number));
+        let shares = |role| -> Vec<Share> {
+            let weight = |it: &BackendConfig| if it.role() == role { it.weight } else { 0 };
+            backends().map(|(it, _)| Share { identity: &it.name, weight: weight(it) }).collect()
+        };
+        let fill = match service.scheduler {
+            Scheduler::Ring => ring::fill,
+            Scheduler::Modulo | Scheduler::Slots => modulo,
+            _ => maglev::fill,
+        };
+        let main = if service.scheduler == Scheduler::Slots {
+            let mut table = vec![Number::NONE; service.table_size as usize];
+            for (backend, number) in backends().filter(|(it, _)| it.role() == Role::Primary) {
+                backend.slots.iter().for_each(|slot| table[usize::from(slot)] = number);
+            }
+            table
+        } else {
+            fill(&shares(Role::Primary), service.table_size, seed)
+        };
+        let stand_ins = backends().filter(|(backend, _)| backend.role() == Role::StandIn);
+        let stand_ins = stand_ins.filter_map(|(backend, number)| {
+            Some((main[usize::from(backend.slots.first()?)], number))
+        });
+        let has_backups = backends().any(|(backend, _)| backend.role() == Role::Backup);
+        Self {
+            stand_ins: stand_ins.collect(),
+            backups: match has_backups {
+                true => fill(&shares(Role::Backup), service.table_size, seed),
+                false => Vec::new(),
+            },
+            main: main.into(),
+        }
+    }
+
+    /// Whether they are those of `service` too, with the same seed.
+    pub fn suit(before: &ServiceConfig, service: &ServiceConfig) -> bool {
+        (&before.backends, before.table_size, before.scheduler)
+            == (&service.backends, service.table_size, service.scheduler)
+    }
+
+    pub fn stand_in(&self, primary: Number) -> Option<Number> {
+        self.stand_ins.get(&primary).copied()
+    }
+
+    /// `portions` are by number.
+    pub fn draw(&self, service: &ServiceConfig, portions: &[Portion]) -> Vec<Number> {
+        let is_in = |number: &Number| portions[number.index()].is_any();
+        let mut filled = std::borrow::Cow::from(&*self.main);
+        if self.stand_ins.values().any(is_in) {
+            for (slot, owner) in filled.to_mut().iter_mut().enumerate() {
+                if !portions[owner.index()].keeps(slot) {
+                    *owner = self.stand_in(*owner).filter(is_in).unwrap_or(*owner);
+                }
+            }
+        }
+        let mut table = redraw(&filled, portions);
+
+        let weights = || {
+            let numbered = service.backends.iter().zip((1..).map(Number));
+            numbered.map(|(it, number)| (it.role(), number, portions[number.index()].of(it.weight)))
+        };
+        let weight = |of_backups: bool| -> u64 {
+            let chosen = weights().filter(|(role, ..)| (*role == Role::Backup) == of_backups);
+            chosen.map(|(.., weight)| u64::from(weight)).sum()
+        };
+        if let backups @ 1.. = weight(true) {
+            let share = backups as f64 / (backups + weight(false)) as f64;
+            let is_vacant = |slot: usize| !is_in(&filled[slot]);
+            give_way(&mut table, &redraw(&self.backups, portions), share, is_vacant);
+        }
+        // On a ring, a backend that is far lighter than the others may have no slot to draw.
+        if table.contains(&Number::NONE) {
+            let weights: Vec<_> = weights().map(|(_, number, weight)| (number, weight)).collect();
+            let turns = cycle(&weights, service.table_size);
+            table.iter_mut().zip(turns.iter().cycle()).for_each(|(slot, number)| *slot = *number);
+        }
+        table
+    }
+}
+
+/// Gives `share` of the slots to `backups`, first those that have lost their owner.
+fn give_way(
+    table: &mut [Number],
+    backups: &[Number],
+    share: f64,
+    is_vacant: impl Fn(usize) -> bool,
+) {
+    const STEPS: u32 = 1 << 24;
+    let vacant =
+        (0..table.len()).filter(|slot| is_vacant(*slot)).count() as f64 / table.len() as f64;
+    for (slot, owner) in table.iter_mut().enumerate() {
+        let hash = mix(mix(!(slot as u64)));
+        let chance = f64::from(scale(hash, STEPS)) / f64::from(STEPS);
+        let rank = if is_vacant(slot) { chance * vacant } else { vacant + chance * (1.0 - vacant) };
+        if rank < share {
+            // Not the same slot, as two tables of `modulo` may have the same pattern.
+            *owner = backups[scale(mix(hash), backups.len() as u32) as usize];
+        }
+    }
+}
+
+/// Slot `n` goes to backend `n % N` in the order of their identities, or with weights to that
+/// turn of their cycle.
+fn modulo(backends: &[Share], size: u32, _: Seed) -> Vec<Number> {
+    let mut numbered: Vec<_> = backends.iter().zip((1..).map(Number)).collect();
+    numbered.sort_unstable_by_key(|(backend, _)| backend.identity);
+    let weights: Vec<_> = numbered.iter().map(|(it, number)| (*number, it.weight.into())).collect();
+    let mut table: Vec<_> = cycle(&weights, size).into_iter().cycle().take(size as usize).collect();
+    table.resize(size as usize, Number::NONE);
+    table
+}
