@@ -127,6 +127,18 @@ mod tests {
     }
 
     #[test]
+    fn headers_after_a_fragment_header_stay_in_the_first_piece() {
+        let (mut rest, mut frame) = (vec![0; 3000], Vec::new());
+        rest[0] = extension::DESTINATION;
+        // 512 bytes of options, and then UDP.
+        rest[8..10].copy_from_slice(&[17, 63]);
+        let ip = PacketBuilder::ethernet2([2; 6], [4; 6]).ipv6([1; 16], [2; 16], 9);
+        ip.write(&mut frame, extension::FRAGMENT.into(), &rest).unwrap();
+        let first = headers(&split(&frame, LEAST_ROOM, 1).unwrap()[0]).unwrap();
+        assert_eq!((first.protocol, first.payload_length()), (17, LEAST_ROOM));
+    }
+
+    #[test]
     fn later_fragments_keep_only_the_options_that_are_copied() {
         let (record_route, router_alert) = ([7, 7, 4, 0, 0, 0, 0], [0x94, 4, 0, 0]);
         let mut options = [&record_route[..], &[1], &router_alert, &[0, 9, 9, 9]].concat();
