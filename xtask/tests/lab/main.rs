@@ -22,6 +22,7 @@ mod nat;
 mod packets;
 mod reload;
 mod reserved_ports;
+mod schedulers;
 mod start_up;
 mod verifier;
 mod vm;

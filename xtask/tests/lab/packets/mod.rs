@@ -14,6 +14,7 @@ mod headers;
 mod nat;
 mod odd;
 mod rewrite;
+mod schedulers;
 mod tunnels;
 
 use std::{

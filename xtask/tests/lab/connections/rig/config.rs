@@ -18,6 +18,7 @@ pub struct Config {
     service: Keys,
     /// `None` for a backend that is not in the file.
     weights: Vec<Option<u16>>,
+    backend_keys: BTreeMap<u8, String>,
     other_services: String,
 }
 
@@ -36,15 +37,21 @@ impl Config {
         let listen = Family::BOTH.map(|family| SERVICE.port(family, PORT));
         let listen = listen.map(|address| format!("'{address}/tcp', '{address}/udp'")).join(", ");
         let weights = vec![Some(1); backends.into()];
-        Self { top_level: Keys::new(), service: Keys::new(), weights, other_services: "".into() }
-            .top_level("interface", format!("'{INTERFACE}'"))
-            .top_level("max_flows", 65_536)
-            .set("listen", format!("[{listen}]"))
-            .set("forward", "'l2'")
-            .rise(1)
-            .set("table_size", 509)
-            .set("idle_timeout", "'1h'")
-            .set("down_grace", "'1h'")
+        Self {
+            top_level: Keys::new(),
+            service: Keys::new(),
+            weights,
+            backend_keys: BTreeMap::new(),
+            other_services: "".into(),
+        }
+        .top_level("interface", format!("'{INTERFACE}'"))
+        .top_level("max_flows", 65_536)
+        .set("listen", format!("[{listen}]"))
+        .set("forward", "'l2'")
+        .rise(1)
+        .set("table_size", 509)
+        .set("idle_timeout", "'1h'")
+        .set("down_grace", "'1h'")
     }
 
     /// How many passed checks bring a backend back.
@@ -68,6 +75,17 @@ impl Config {
         self
     }
 
+    pub fn unset(mut self, key: &str) -> Self {
+        self.service.remove(key);
+        self
+    }
+
+    /// Further keys in a backend's table, in place of any before.
+    pub fn backend_keys(mut self, backend: u8, keys: impl ToString) -> Self {
+        self.backend_keys.insert(backend, keys.to_string());
+        self
+    }
+
     /// Adds the backend if it is missing.
     pub fn weigh(mut self, backend: u8, weight: u16) -> Self {
         self.weights[usize::from(backend - 1)] = Some(weight);
@@ -85,7 +103,7 @@ impl Config {
 
     /// Adds the services `other-0`, `other-1`... on `web-1` and `web-2`, in place of any before.
     pub fn other_services(mut self, count: u16, table_size: u32) -> Self {
-        let backends = [entry(1, 1), entry(2, 1)].join(", ");
+        let backends = [self.entry(1, 1), self.entry(2, 1)].join(", ");
         let service = |n| {
             let listen = SERVICE.port(Family::V4, 10_000 + n);
             format!(
@@ -101,11 +119,13 @@ impl Config {
     pub fn backends(&self) -> u8 {
         self.weights.len() as u8
     }
-}
 
-fn entry(backend: u8, weight: u16) -> String {
-    let (name, address) = (name(backend), Subnet::NEAR.host(10 + backend).v4);
-    format!("{{ name = '{name}', address = '{address}', weight = {weight} }}")
+    fn entry(&self, backend: u8, weight: u16) -> String {
+        let (name, address) = (name(backend), Subnet::NEAR.host(10 + backend).v4);
+        let more =
+            self.backend_keys.get(&backend).map(|keys| format!(", {keys}")).unwrap_or_default();
+        format!("{{ name = '{name}', address = '{address}', weight = {weight}{more} }}")
+    }
 }
 
 impl fmt::Display for Config {
@@ -113,8 +133,10 @@ impl fmt::Display for Config {
         let lines = |keys: &Keys| -> String {
             keys.iter().map(|(key, value)| format!("{key} = {value}\n")).collect()
         };
-        let backends: Vec<_> =
-            (1..).zip(&self.weights).filter_map(|(n, weight)| Some(entry(n, (*weight)?))).collect();
+        let backends: Vec<_> = (1..)
+            .zip(&self.weights)
+            .filter_map(|(n, weight)| Some(self.entry(n, (*weight)?)))
+            .collect();
         writeln!(f, "{}[service.{SERVICE_NAME}]", lines(&self.top_level))?;
         writeln!(f, "{}backends = [{}]", lines(&self.service), backends.join(", "))?;
         f.write_str(&self.other_services)

@@ -31,12 +31,16 @@ pub struct Conversation {
 impl Conversation {
     /// Connects and speaks once. Call it inside the client. Port 0 is any.
     pub fn open(transport: Transport, family: Family, port: u16) -> Result<Self> {
-        let service = SERVICE.port(family, PORT);
+        Self::open_from(transport, Subnet::CLIENTS.host(2).port(family, port))
+    }
+
+    pub fn open_from(transport: Transport, from: SocketAddr) -> Result<Self> {
+        let service = SERVICE.port(if from.is_ipv4() { Family::V4 } else { Family::V6 }, PORT);
         let kind = if transport == Transport::Tcp { Type::STREAM } else { Type::DGRAM };
         let socket = Socket::new(Domain::for_address(service), kind, None)?;
-        socket.set_reuse_address(port != 0)?;
+        socket.set_reuse_address(from.port() != 0)?;
         socket.set_read_timeout(Some(PATIENCE))?;
-        socket.bind(&Subnet::CLIENTS.host(2).port(family, port).into())?;
+        socket.bind(&from.into())?;
         let client = socket.local_addr()?.as_socket().context("no IP address")?;
         socket
             .connect_timeout(&service.into(), PATIENCE)

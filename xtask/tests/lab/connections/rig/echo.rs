@@ -30,7 +30,9 @@ impl Servers {
         for (number, node) in (1..).zip(nodes) {
             node.enter(|| {
                 let _runtime = servers.runtime.enter();
-                for address in Family::BOTH.map(|family| SERVICE.port(family, PORT)) {
+                // NAT sends to a backend's own address.
+                let [v4, v6] = Family::BOTH.map(|family| SERVICE.port(family, PORT));
+                for address in [v4, v6, node.address.port(Family::V4, PORT)] {
                     tokio::spawn(serve_tcp(listen(address)?, number));
                     let socket = std::net::UdpSocket::bind(address)?;
                     socket.set_nonblocking(true)?;
