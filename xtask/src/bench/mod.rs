@@ -1,5 +1,6 @@
 //! `cargo xtask bench`. `docs/performance.md` explains the method.
 
+mod cases;
 mod controller;
 mod katran;
 mod nat;
@@ -29,7 +30,7 @@ pub fn run(args: &Args) -> Result<()> {
     let others: [(&str, Benchmark); 3] =
         [("tables", tables::run), ("controller", controller::run), ("nat", nat::run)];
     let known: Vec<_> =
-        packets::CASES.iter().map(|case| case.name).chain(others.map(|o| o.0)).collect();
+        cases::CASES.iter().map(|case| case.name).chain(others.map(|o| o.0)).collect();
     for name in &args.names {
         ensure!(
             known.contains(&name.as_str()),
@@ -44,7 +45,7 @@ pub fn run(args: &Args) -> Result<()> {
 
     let wanted =
         |name: &str| args.names.is_empty() || args.names.iter().any(|wanted| wanted == name);
-    let cases: Vec<_> = packets::CASES.iter().filter(|case| wanted(case.name)).collect();
+    let cases: Vec<_> = cases::CASES.iter().filter(|case| wanted(case.name)).collect();
     if !cases.is_empty() {
         packets::run(&cases, args.katran.as_deref())?;
     }

@@ -7,11 +7,10 @@ use nix::{
     sched::{CpuSet, sched_setaffinity},
     unistd::Pid,
 };
-use xtask::lab::{
-    AttachedProgram, Family, INTERFACE, Kind, MinimalLab, Packet, Transport, Turnout,
-};
+use xtask::lab::{AttachedProgram, INTERFACE, Kind, MinimalLab, Packet, Transport, Turnout};
 
 use super::{
+    cases::Case,
     katran, median,
     source::{self, Subject},
     workload::Workload,
@@ -19,57 +18,15 @@ use super::{
 
 const ROUNDS: usize = 9;
 const WARM_UP_ROUNDS: usize = 2;
-const PACKETS: u32 = 500_000;
-
-pub struct Case {
-    pub name: &'static str,
-    workload: Workload,
-    /// With 0, every packet is a SYN from a new client.
-    flows: u32,
-    /// Whether a tenth of the backends lose their weight once the flows are open.
-    moving: bool,
-    /// Whether Turnout gets the backends' packets. Katran sees none, and keeps the clients'.
-    replies: bool,
-}
-
-const fn case(name: &'static str, flows: u32, workload: Workload) -> Case {
-    Case { name, workload, flows, moving: false, replies: false }
-}
-
-const ONE: Workload = Workload::ONE_SERVICE;
-const TRACKED: Workload = Workload { keys: "track = 'always'", ..ONE };
-
-pub const CASES: &[Case] = &[
-    case("hot", 1000, ONE),
-    case("million", 1_000_000, ONE),
-    case("flood", 0, ONE),
-    case("ipv6", 1000, Workload { family: Family::V6, ..ONE }),
-    case("udp", 100_000, Workload { udp: true, ..ONE }),
-    case("range", 1000, Workload { ports: "1-1000", ..ONE }),
-    case("gue", 1000, Workload { forward: "gue", ..ONE }),
-    case("gue-ipv6", 1000, Workload { forward: "gue", family: Family::V6, ..ONE }),
-    case("gre", 1000, Workload { forward: "gre", ..ONE }),
-    case("backends", 100_000, Workload { backends: 1000, ..ONE }),
-    case("dozens", 100_000, Workload { services: 36, ..ONE }),
-    case("services", 1_000_000, Workload { services: 500, ..ONE }),
-    Case { moving: true, ..case("moving", 1_000_000, ONE) },
-    case("tracked-hot", 1000, TRACKED),
-    case("tracked", 1_000_000, TRACKED),
-    case("tracked-flood", 0, TRACKED),
-    case("nat-hot", 1000, Workload::NAT),
-    case("nat-million", 1_000_000, Workload::NAT),
-    Case { replies: true, ..case("nat-replies", 1_000_000, Workload::NAT) },
-    case("nat-flood", 0, Workload::NAT),
-];
 
 pub fn run(cases: &[&Case], katran: Option<&Path>) -> Result<()> {
-    println!("{:<14} {:>10} {:>10} {:>7}", "ns per packet", "Turnout", "Katran", "ratio");
+    println!("{:<20} {:>10} {:>10} {:>7}", "ns per packet", "Turnout", "Katran", "ratio");
     for case in cases {
         match case.measure(katran)?[..] {
             [own, peer] => {
-                println!("{:<14} {own:>10.1} {peer:>10.1} {:>6.1}x", case.name, peer / own)
+                println!("{:<20} {own:>10.1} {peer:>10.1} {:>6.1}x", case.name, peer / own)
             }
-            ref times => println!("{:<14} {:>10.1}", case.name, times[0]),
+            ref times => println!("{:<20} {:>10.1}", case.name, times[0]),
         }
     }
     Ok(())
@@ -106,7 +63,7 @@ impl Case {
             for round in 0..WARM_UP_ROUNDS + ROUNDS {
                 for (subject, times) in subjects.iter_mut().zip(&mut times) {
                     let time = subject.send(
-                        PACKETS,
+                        self.packets,
                         flows,
                         if flows == 0 { Kind::Syn } else { Kind::Ack },
                     )?;

@@ -96,7 +96,7 @@ impl Subject {
     pub fn send(&mut self, packets: u32, flows: u32, kind: Kind) -> Result<f64> {
         let kind = if self.workload.udp { Kind::Udp } else { kind };
         let (client, service) = self.replies.map_or(template_ends(&self.workload), |it| it.ends);
-        let mut frame = frame(kind, client, service, &[0; 32]);
+        let mut frame = frame(kind, client, service, &self.workload.payload.template().0);
         self.begin(&mut frame, packets, flows)?;
         let source: &Xdp = self.object.program(self.source).context("no source")?.try_into()?;
         source.test_run(TestRunOptions {
@@ -180,6 +180,7 @@ impl Subject {
             length: frame.len() as u64,
             is_ipv6: (workload.family == Family::V6).into(),
             services: workload.services.into(),
+            payload_bits: workload.payload.template().1.into(),
             flows: flows.into(),
             listed: self.replies.map_or(0, |replies| replies.count as u64),
             position: self.position,

@@ -18,9 +18,32 @@ pub struct Workload {
     pub family: Family,
     pub forward: &'static str,
     pub udp: bool,
+    pub payload: Payload,
     pub ports: &'static str,
     /// Further lines for each service.
     pub keys: &'static str,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Payload {
+    Zeros,
+    /// A StatsD metric whose name is this long.
+    Metric(usize),
+    /// A QUIC packet with a short header, and a server ID of two bytes.
+    Quic,
+}
+
+impl Payload {
+    /// With the bits of its first word that vary with the flow.
+    pub fn template(self) -> (Vec<u8>, u32) {
+        let (mut bytes, varying) = match self {
+            Self::Zeros => (Vec::new(), 0),
+            Self::Metric(length) => ([&b"a".repeat(length)[..], b":1|c"].concat(), 0x0f_0f0f),
+            Self::Quic => (vec![0x40], 0x3f),
+        };
+        bytes.resize(bytes.len().max(32), 0);
+        (bytes, varying)
+    }
 }
 
 impl Workload {
@@ -30,6 +53,7 @@ impl Workload {
         family: Family::V4,
         forward: "ipip",
         udp: false,
+        payload: Payload::Zeros,
         ports: "80",
         keys: "",
     };
@@ -76,7 +100,9 @@ impl Workload {
             for nth in 0..self.backends {
                 let (address, weight) =
                     (self.backend(self.backend_id(service, nth)), weight(service, nth));
-                let _ = writeln!(backends, "{{ address = '{address}', weight = {weight} }},");
+                let id =
+                    if self.payload == Payload::Quic { format!(", id = {nth}") } else { "".into() };
+                let _ = writeln!(backends, "{{ address = '{address}', weight = {weight}{id} }},");
             }
             let _ = writeln!(
                 file,

@@ -87,6 +87,9 @@ pub fn write_packet(frame: Frame) -> Option<()> {
             add(out.part::<26, 4>(), client);
             add(out.part::<30, 4>(), service);
             add(out.part::<34, 4>(), u32::from(port) << 16);
+            if script.payload_bits != 0 {
+                add(out.part::<42, 4>(), client & script.payload_bits as u32);
+            }
         }
         out.set::<24, _>(Sum::default().with_all(&out.get::<14, [u32; 5]>()).checksum());
     }

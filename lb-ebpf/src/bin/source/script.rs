@@ -20,6 +20,8 @@ pub struct Script {
     pub length: u64,
     pub is_ipv6: u64,
     pub services: u64,
+    /// The bits of a flow's client that it adds to the first word of an IPv4 UDP payload.
+    pub payload_bits: u64,
     /// How many flows to draw from. With 0, they are taken in order.
     pub flows: u64,
     /// If not 0, packets are those of so many entries of the list, round and round.
