@@ -1,6 +1,6 @@
 //! The `http` check.
 
-use std::{error::Error, future, io, net::SocketAddr, time::Duration};
+use std::{error::Error, future, io, time::Duration};
 
 use http_body_util::{BodyExt, Empty};
 use hyper::{
@@ -13,14 +13,14 @@ use hyper_util::rt::TokioIo;
 use lb_core::config::HttpCheck;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{failure::Failure, tcp};
+use super::{failure::Failure, target::Target, tcp};
 
 /// For the head of the response, and again for its body.
 const MAX_BYTES: usize = 64 << 10;
 /// How long to wait for a body that cannot change the result.
 const COURTESY: Duration = Duration::from_millis(50);
 
-pub async fn probe(target: SocketAddr, check: &HttpCheck, limit: Duration) -> Result<(), Failure> {
+pub async fn probe(target: Target, check: &HttpCheck, limit: Duration) -> Result<(), Failure> {
     let deadline = Instant::now() + limit;
     let late = |_| Failure::timed_out(limit);
     let request = Request::get(&check.path)

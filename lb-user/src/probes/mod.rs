@@ -4,6 +4,7 @@ mod failure;
 mod http;
 mod ping;
 mod runner;
+mod target;
 mod tcp;
 #[cfg(test)]
 mod tests;

@@ -13,6 +13,7 @@ use super::{
     failure::Failure,
     http,
     ping::{PingSockets, Pinger},
+    target::Target,
     tcp,
     udp::UdpProbe,
 };
@@ -61,7 +62,7 @@ impl Runner {
 
     async fn try_once(&mut self) -> Option<Health> {
         let Probe { address, check } = &self.probe;
-        let at = |port: &u16| SocketAddr::new(*address, *port);
+        let at = |port: &u16| Target::from(SocketAddr::new(*address, *port));
         let outcome = match &check.kind {
             CheckKind::Tcp { port } => tcp::probe(at(port), check.timeout).await,
             CheckKind::Udp { port } => self.udp.probe(at(port), check.timeout).await,

@@ -1,6 +1,6 @@
 //! The `tcp` check, and the connections that the `http` check uses.
 
-use std::{io::ErrorKind, net::SocketAddr, time::Duration};
+use std::{io::ErrorKind, time::Duration};
 
 use socket2::SockRef;
 use tokio::{
@@ -8,18 +8,19 @@ use tokio::{
     time,
 };
 
-use super::{failure::Failure, udp};
+use super::{failure::Failure, target::Target, udp};
 
-pub async fn probe(target: SocketAddr, timeout: Duration) -> Result<(), Failure> {
+pub async fn probe(target: Target, timeout: Duration) -> Result<(), Failure> {
     time::timeout(timeout, connect(target)).await.map_err(|_| Failure::timed_out(timeout))??;
     Ok(())
 }
 
-pub async fn connect(target: SocketAddr) -> Result<TcpStream, Failure> {
-    let socket = if target.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+pub async fn connect(target: Target) -> Result<TcpStream, Failure> {
+    let address = target.address();
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     // Closing then sends a reset, and leaves no port in TIME_WAIT for a minute.
     SockRef::from(&socket).set_linger(Some(Duration::ZERO))?;
-    match socket.connect(target).await {
+    match socket.connect(address).await {
         // Either the ports have run out, or there is no source address, as with IPv6 disabled.
         // Only the second also stops a UDP socket from connecting.
         Err(error) if error.kind() == ErrorKind::AddrNotAvailable => {

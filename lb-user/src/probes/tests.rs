@@ -88,7 +88,7 @@ async fn tcp_follows_a_port_as_it_opens_and_closes() {
 #[tokio::test]
 async fn tcp_closes_with_a_reset_and_so_skips_time_wait() {
     let listener = TcpListener::bind(ANY_PORT).await.unwrap();
-    assert_eq!(tcp::probe(listener.local_addr().unwrap(), PATIENCE).await, Ok(()));
+    assert_eq!(tcp::probe(listener.local_addr().unwrap().into(), PATIENCE).await, Ok(()));
     let error = listener.accept().await.unwrap().0.read_u8().await.unwrap_err();
     assert_eq!(error.kind(), io::ErrorKind::ConnectionReset);
 }
@@ -135,16 +135,16 @@ async fn udp_discounts_silence_just_after_a_refusal() {
     let closed = exclusive.local_addr().unwrap();
 
     let mut udp = UdpProbe::default();
-    assert_eq!(udp.probe(closed, PATIENCE).await, failed("connection refused"));
-    assert_eq!(udp.probe(open, MOMENT).await, Err(Failure::Inconclusive));
-    assert_eq!(UdpProbe::default().probe(open, MOMENT).await, Ok(()));
+    assert_eq!(udp.probe(closed.into(), PATIENCE).await, failed("connection refused"));
+    assert_eq!(udp.probe(open.into(), MOMENT).await, Err(Failure::Inconclusive));
+    assert_eq!(UdpProbe::default().probe(open.into(), MOMENT).await, Ok(()));
 
     let _echo = Task::spawn(async move {
         while let Ok((_, client)) = server.recv_from(&mut [0]).await {
             server.send_to(b"hello", client).await.unwrap();
         }
     });
-    assert_eq!(udp.probe(open, PATIENCE).await, Ok(()));
+    assert_eq!(udp.probe(open.into(), PATIENCE).await, Ok(()));
 }
 
 #[tokio::test]
@@ -183,14 +183,14 @@ async fn http_judges_status_and_body() {
     ] {
         let check = HttpCheck { contains: contains.map(Into::into), ..http_check(target.port()) };
         let (outcome, request) = tokio::join!(
-            http::probe(target, &check, PATIENCE),
+            http::probe(target.into(), &check, PATIENCE),
             answer(&listener, response.as_bytes())
         );
         assert_eq!(outcome, expected, "{response:.60}");
         assert!(request.starts_with("GET /up?a=1 HTTP/1.1\r\nHost: example.com\r\n"), "{request}");
         assert!(request.contains("\r\nConnection: close\r\n"), "{request}");
     }
-    let silence = http::probe(target, &http_check(target.port()), MOMENT).await;
+    let silence = http::probe(target.into(), &http_check(target.port()), MOMENT).await;
     assert_eq!(silence, failed("no answer within 50ms"));
 }
 

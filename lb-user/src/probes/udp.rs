@@ -9,7 +9,7 @@ use tokio::{
     time::{self, Instant},
 };
 
-use super::failure::Failure;
+use super::{failure::Failure, target::Target};
 
 /// Linux sends a peer one ICMP error a second, so a closed port is silent in between.
 const SILENCE_AFTER_REFUSAL: Duration = Duration::from_secs(2);
@@ -20,7 +20,7 @@ pub struct UdpProbe {
 }
 
 impl UdpProbe {
-    pub async fn probe(&mut self, target: SocketAddr, timeout: Duration) -> Result<(), Failure> {
+    pub async fn probe(&mut self, target: Target, timeout: Duration) -> Result<(), Failure> {
         let socket = connect(target)?;
         let recently_refused =
             self.last_refusal.is_some_and(|refusal| refusal.elapsed() < SILENCE_AFTER_REFUSAL);
@@ -37,7 +37,8 @@ impl UdpProbe {
     }
 }
 
-pub fn connect(target: SocketAddr) -> io::Result<UdpSocket> {
+pub fn connect(target: Target) -> io::Result<UdpSocket> {
+    let target = target.address();
     let socket = Socket::new(Domain::for_address(target), Type::DGRAM.nonblocking(), None)?;
     // Without this, Linux reports a closed port but not an unreachable host or network.
     match target {
