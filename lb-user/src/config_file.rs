@@ -16,7 +16,7 @@ pub fn load_draft(path: &Path) -> anyhow::Result<Config> {
     Ok(config::load_draft(path, &FileSystem)?)
 }
 
-struct FileSystem;
+pub struct FileSystem;
 
 impl Files for FileSystem {
     fn read(&self, path: &Path, max_bytes: usize) -> io::Result<Vec<u8>> {

@@ -8,6 +8,7 @@ mod controller;
 mod dataplane;
 mod host;
 mod instance;
+mod password;
 mod probes;
 mod state_file;
 mod task;

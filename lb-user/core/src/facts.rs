@@ -42,7 +42,7 @@ impl Facts for Observed<'_> {
         let mut all_passed = Some(Health::Up);
         for check in checks {
             match self.verdicts.get(backend, check) {
-                Some(Health::Up) => {}
+                Some(up) if up.is_up() => all_passed = all_passed.map(|all| all.least(up)),
                 Some(down) => return Some(down.clone()),
                 None => all_passed = None,
             }

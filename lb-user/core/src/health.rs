@@ -4,19 +4,37 @@ use std::{net::IpAddr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::Check;
+use crate::{config::Check, table::Portion};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Health {
     Up,
+    /// It passes, but asks for only this part of its share. None at all means "draining".
+    Loaded(Portion),
     /// With the reason, as an operator reads it.
     Down(Arc<str>),
 }
 
 impl Health {
     pub fn is_up(&self) -> bool {
-        *self == Self::Up
+        !matches!(self, Self::Down(_))
+    }
+
+    /// How much of its share the backend should get.
+    pub fn portion(&self) -> Portion {
+        match self {
+            Self::Up => Portion::WHOLE,
+            Self::Loaded(portion) => *portion,
+            Self::Down(_) => Portion::NONE,
+        }
+    }
+
+    /// What two checks say together. Of two reasons for being down, this one stays.
+    #[must_use]
+    pub fn least(self, other: &Self) -> Self {
+        let rank = |health: &Self| (health.is_up(), health.portion());
+        if rank(other) < rank(&self) { other.clone() } else { self }
     }
 }
 

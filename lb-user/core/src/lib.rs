@@ -8,6 +8,7 @@ pub mod flows;
 pub mod health;
 pub mod image;
 pub mod network;
+pub mod replies;
 pub mod slow;
 pub mod state;
 pub mod status;

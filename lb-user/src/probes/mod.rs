@@ -3,6 +3,7 @@
 mod failure;
 mod http;
 mod ping;
+mod redis;
 mod runner;
 mod target;
 mod tcp;

@@ -13,6 +13,7 @@ use super::{
     failure::Failure,
     http,
     ping::{PingSockets, Pinger},
+    redis,
     target::Target,
     tcp,
     udp::UdpProbe,
@@ -69,6 +70,7 @@ impl Runner {
             CheckKind::Ping => self.pinger.probe(*address, check.timeout).await,
             // Boxed so that every other probe's task does not carry room for an HTTP client.
             CheckKind::Http(it) => Box::pin(http::probe(at(&it.port), it, check.timeout)).await,
+            CheckKind::Redis(it) => Box::pin(redis::probe(at(&it.port), it, check.timeout)).await,
         };
         match outcome {
             Ok(()) => Some(Health::Up),
@@ -81,10 +83,8 @@ impl Runner {
 }
 
 fn describe(kind: &CheckKind) -> String {
-    match kind {
-        CheckKind::Tcp { port } => format!("tcp port {port}"),
-        CheckKind::Udp { port } => format!("udp port {port}"),
-        CheckKind::Ping => "ping".to_owned(),
-        CheckKind::Http(check) => format!("http port {}", check.port),
+    match kind.socket() {
+        Some((_, port)) => format!("{} port {port}", kind.name()),
+        None => kind.name().to_owned(),
     }
 }

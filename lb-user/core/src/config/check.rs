@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     At, BackendConfig, Check, CheckKind, ConfigError, Listen, Protocol, Result, http_check, limits,
-    table::Table, value::Value, vocabulary,
+    redis_check, table::Table, value::Value, vocabulary,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -13,6 +13,7 @@ enum Type {
     Udp,
     Ping,
     Http,
+    Redis,
     None,
 }
 
@@ -21,9 +22,10 @@ const TYPES: &[(&str, Type)] = &[
     ("udp", Type::Udp),
     ("ping", Type::Ping),
     ("http", Type::Http),
+    ("redis", Type::Redis),
     ("none", Type::None),
 ];
-const UNSUPPORTED_TYPES: &[&str] = &["https", "grpc", "dns", "redis", "command"];
+const UNSUPPORTED_TYPES: &[&str] = &["https", "grpc", "dns", "command"];
 
 /// What a check without a `port` takes one from. Neither list is empty.
 #[derive(Clone, Copy)]
@@ -117,6 +119,7 @@ fn read(value: Value, targets: Targets) -> Result<Option<Check>> {
                 first_listen(targets.listens, Protocol::Tcp).unwrap_or(&targets.listens[0]);
             CheckKind::Http(http_check::read(table, port(Protocol::Tcp)?, listen)?)
         }
+        Type::Redis => CheckKind::Redis(redis_check::read(table, port(Protocol::Tcp)?)?),
         Type::None => return Ok(None),
     });
     let time = |value: Value| value.duration(limits::CHECK_TIME);
@@ -139,6 +142,7 @@ fn refuse_foreign_keys(table: Table, check_type: Type) -> Result<()> {
     let applies = |key: &str| match key {
         "type" => true,
         "path" | "host" | "status" | "contains" => check_type == Type::Http,
+        "role" | "min_replicas" | "max_lag" | "password_file" => check_type == Type::Redis,
         "port" => !matches!(check_type, Type::Ping | Type::None),
         _ => check_type != Type::None,
     };

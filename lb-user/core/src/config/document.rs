@@ -4,20 +4,22 @@ use std::{path::Path, sync::Arc};
 
 use toml::de::DeTable;
 
-use super::{ConfigError, Location, Result, error::excerpt};
+use super::{ConfigError, Files, Location, Result, error::excerpt};
 
-pub(super) struct Document {
+pub(super) struct Document<'f> {
+    /// For the files that its values name.
+    pub files: &'f dyn Files,
     path: Arc<Path>,
     text: String,
     line_starts: Vec<usize>,
 }
 
-impl Document {
-    pub fn new(path: &Path, bytes: &[u8]) -> Self {
+impl<'f> Document<'f> {
+    pub fn new(path: &Path, bytes: &[u8], files: &'f dyn Files) -> Self {
         let text = encoding_rs::UTF_8.decode(bytes).0.into_owned();
         let after_breaks = text.match_indices('\n').map(|(offset, _)| offset + 1);
         let line_starts = std::iter::once(0).chain(after_breaks).collect();
-        Self { path: path.into(), text, line_starts }
+        Self { files, path: path.into(), text, line_starts }
     }
 
     /// Where the relative paths in this file start.

@@ -62,7 +62,7 @@ impl<'a> Reader<'a> {
         self.seen.insert(self.files.canonical(path))
     }
 
-    pub fn main_file(&mut self, path: &Path) -> Result<Document> {
+    pub fn main_file(&mut self, path: &Path) -> Result<Document<'a>> {
         self.exclude(path);
         self.read(path, |error| {
             ConfigError::in_file(path, format!("cannot be read: {error}; {}", remedy(&error)))
@@ -70,7 +70,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The files of one `include` entry that have not been read yet.
-    pub fn included_files(&mut self, entry: Value) -> Result<Vec<Document>> {
+    pub fn included_files(&mut self, entry: Value) -> Result<Vec<Document<'a>>> {
         let pattern = entry.nonempty_text("a path such as \"services/*.toml\"")?;
         let paths = if pattern.contains(['*', '?', '[']) {
             self.files.expand(entry.directory(), pattern).map_err(|error| {
@@ -92,7 +92,7 @@ impl<'a> Reader<'a> {
         &mut self,
         path: &Path,
         explain: impl Fn(io::Error) -> ConfigError,
-    ) -> Result<Document> {
+    ) -> Result<Document<'a>> {
         let bytes = self.files.read(path, self.bytes_left + 1).map_err(explain)?;
         self.bytes_left = self.bytes_left.checked_sub(bytes.len()).ok_or_else(|| {
             let mebibytes = limits::CONFIG_BYTES >> 20;
@@ -102,8 +102,20 @@ impl<'a> Reader<'a> {
             );
             ConfigError::in_file(path, message)
         })?;
-        Ok(Document::new(path, &bytes))
+        Ok(Document::new(path, &bytes, self.files))
     }
+}
+
+/// The path that `value` names, and up to one byte more than `limit` of that file.
+pub(super) fn read_named(value: Value, limit: usize) -> Result<(PathBuf, Vec<u8>)> {
+    let path = value.directory().join(value.nonempty_text("a file's path")?);
+    // The path is stored with the state, as text.
+    if path.to_str().is_none() {
+        return Err(value.error("is in a directory whose name is not UTF-8; write the whole path"));
+    }
+    let bytes = value.files().read(&path, limit + 1);
+    let bytes = bytes.map_err(|error| unreadable(value, &path, &error))?;
+    Ok((path, bytes))
 }
 
 pub(super) fn unreadable(named_by: Value, path: &Path, error: &io::Error) -> ConfigError {

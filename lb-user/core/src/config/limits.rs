@@ -21,6 +21,7 @@ pub const RISE_AND_FALL: u32 = 1_000;
 /// In the main file and all included files together.
 pub const CONFIG_BYTES: usize = 16 << 20;
 pub const SEED_BYTES: usize = 64 << 10;
+pub const PASSWORD_BYTES: usize = 4_096;
 pub const NAME_BYTES: usize = 128;
 /// For each of an `http` check's `path`, `host` and `contains`.
 pub const HTTP_TEXT_BYTES: usize = 4_096;

@@ -1,7 +1,6 @@
 //! A configuration that has passed every check that needs no network.
 
 use std::{
-    borrow::Cow,
     fmt,
     net::{IpAddr, SocketAddr},
     ops::{Deref, RangeInclusive},
@@ -15,7 +14,7 @@ use lb_common::{key::KeyEnd, tunnel::Tunnel};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Slots;
+use super::{Check, Slots};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -291,55 +290,6 @@ impl IdleTimeout {
             Protocol::Udp => self.udp,
         }
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Check {
-    pub kind: CheckKind,
-    pub interval: Duration,
-    pub timeout: Duration,
-    pub rise: u32,
-    pub fall: u32,
-    /// Whether a backend's own port replaces the one in `kind`.
-    #[serde(default)]
-    pub follows_backend_port: bool,
-}
-
-impl Check {
-    /// This check as it is run against a backend with that port.
-    pub fn for_port(&self, backend_port: Option<u16>) -> Cow<'_, Check> {
-        let Some(backend_port) = backend_port.filter(|_| self.follows_backend_port) else {
-            return Cow::Borrowed(self);
-        };
-        let mut check = Self { follows_backend_port: false, ..self.clone() };
-        match &mut check.kind {
-            CheckKind::Tcp { port }
-            | CheckKind::Udp { port }
-            | CheckKind::Http(HttpCheck { port, .. }) => *port = backend_port,
-            CheckKind::Ping => {}
-        }
-        Cow::Owned(check)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum CheckKind {
-    Tcp { port: u16 },
-    Udp { port: u16 },
-    Ping,
-    Http(HttpCheck),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct HttpCheck {
-    pub port: u16,
-    /// Valid as a request target.
-    pub path: String,
-    /// Valid as a header value. By default, the service's first TCP address and port.
-    pub host: String,
-    pub status: Vec<RangeInclusive<u16>>,
-    pub contains: Option<String>,
 }
 
 /// What all hashing is keyed by. Never printed.

@@ -9,7 +9,7 @@ use super::{
 
 #[derive(Clone, Copy)]
 pub(super) struct Table<'a> {
-    document: &'a Document,
+    document: &'a Document<'a>,
     entries: &'a DeTable<'a>,
     offset: usize,
 }

@@ -9,7 +9,7 @@ use toml::{
 };
 
 use super::{
-    At, ConfigError, Location, Result,
+    At, ConfigError, Files, Location, Result,
     document::Document,
     error::excerpt,
     limits, parse_duration,
@@ -19,7 +19,7 @@ use super::{
 
 #[derive(Clone, Copy)]
 pub(super) struct Value<'a> {
-    document: &'a Document,
+    document: &'a Document<'a>,
     label: &'static str,
     node: &'a Spanned<DeValue<'a>>,
 }
@@ -40,6 +40,10 @@ impl<'a> Value<'a> {
 
     pub fn directory(self) -> &'a Path {
         self.document.directory()
+    }
+
+    pub fn files(self) -> &'a dyn Files {
+        self.document.files
     }
 
     pub fn locate<T>(self, value: T) -> At<T> {

@@ -59,9 +59,22 @@ pub(super) const QUIC_LB: Keys =
 pub(super) const CHECK: Keys = Keys {
     place: "in a check",
     known: &[
-        "type", "port", "interval", "timeout", "rise", "fall", "path", "host", "status", "contains",
+        "type",
+        "port",
+        "interval",
+        "timeout",
+        "rise",
+        "fall",
+        "path",
+        "host",
+        "status",
+        "contains",
+        "role",
+        "min_replicas",
+        "max_lag",
+        "password_file",
     ],
-    unsupported: &["query", "role", "min_replicas", "max_lag", "command"],
+    unsupported: &["query", "command"],
 };
 
 impl Keys {

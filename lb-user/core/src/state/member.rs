@@ -144,7 +144,7 @@ impl Member {
     }
 
     pub(crate) fn is_healthy(&self) -> bool {
-        self.checked == Some(Health::Up) && self.next_hop.is_ok()
+        self.checked.as_ref().is_some_and(Health::is_up) && self.next_hop.is_ok()
     }
 
     /// Why it is not healthy.
@@ -153,7 +153,7 @@ impl Member {
             (Err(why), _) => Some(why.to_string()),
             (Ok(_), Some(Health::Down(reason))) => Some(reason.to_string()),
             (Ok(_), None) => Some("its first check has not finished".to_owned()),
-            (Ok(_), Some(Health::Up)) => None,
+            (Ok(_), Some(Health::Up | Health::Loaded(_))) => None,
         }
     }
 

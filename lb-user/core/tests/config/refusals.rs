@@ -132,7 +132,7 @@ fn what_is_not_built_is_never_ignored() {
     lines.extend(["registered", "web-1.example.com:80"].map(|it| format!("backends = '{it}'")));
     lines.push("scheduler = 'failover'".to_owned());
     lines.extend(
-        ["https", "grpc", "dns", "redis", "command"]
+        ["https", "grpc", "dns", "command"]
             .map(|name| format!("check = {{ type = '{name}', other = 1 }}")),
     );
     for line in lines {

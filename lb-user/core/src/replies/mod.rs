@@ -1,0 +1,3 @@
+//! What backends' replies to checks mean.
+
+pub mod redis;

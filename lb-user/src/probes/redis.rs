@@ -1,0 +1,64 @@
+//! The `redis` check.
+
+use std::{error::Error, io, time::Duration};
+
+use lb_core::{config::RedisCheck, replies};
+use redis::{
+    AsyncConnectionConfig, RedisConnectionInfo, RedisError, aio::MultiplexedConnection, cmd,
+};
+use tokio::{io::AsyncReadExt, time::timeout};
+
+use super::{failure::Failure, target::Target, tcp};
+use crate::{password, task::Task};
+
+const MAX_BYTES: u64 = 64 << 10;
+/// The codes that a reason may quote, since they are known to be harmless text.
+const KNOWN_ERRORS: [(&str, &str); 7] = [
+    ("LOADING", "it is loading its data"),
+    ("MASTERDOWN", "its link to the primary is down"),
+    ("NOAUTH", "it wants a password; add password_file"),
+    ("WRONGPASS", "it refuses the password"),
+    ("NOPERM", "its ACL forbids PING or INFO"),
+    ("DENIED", "it is in protected mode"),
+    ("BUSY", "it is busy with a script"),
+];
+
+pub async fn probe(target: Target, check: &RedisCheck, limit: Duration) -> Result<(), Failure> {
+    timeout(limit, ask(target, check)).await.map_err(|_| Failure::timed_out(limit))?
+}
+
+async fn ask(target: Target, check: &RedisCheck) -> Result<(), Failure> {
+    let password = check.password_file.as_deref().map(password::read).transpose()?;
+    let (reader, writer) = tcp::connect(target).await?.into_split();
+    let stream = tokio::io::join(reader.take(MAX_BYTES), writer);
+    let quiet = RedisConnectionInfo::default().set_skip_set_lib_name();
+    let patient = AsyncConnectionConfig::new().set_response_timeout(None);
+    let (mut server, transport) =
+        MultiplexedConnection::new_with_config(&quiet, stream, patient).await?;
+    let _transport = Task::spawn(transport);
+
+    if let Some(password) = password {
+        cmd("AUTH").arg(password).exec_async(&mut server).await?;
+    }
+    if cmd("PING").query_async::<String>(&mut server).await? != "PONG" {
+        return Err(Failure::Backend("the answer to PING is not PONG".into()));
+    }
+    if check.role.is_none() {
+        return Ok(());
+    }
+    let info: String = cmd("INFO").arg("replication").query_async(&mut server).await?;
+    replies::redis::fault(check, &info).map_or(Ok(()), |fault| Err(Failure::Backend(fault)))
+}
+
+impl From<RedisError> for Failure {
+    fn from(error: RedisError) -> Self {
+        let known = KNOWN_ERRORS.iter().find(|(code, _)| error.code() == Some(code));
+        let cause = error.source().and_then(|source| source.downcast_ref::<io::Error>());
+        match (known, cause) {
+            (Some((_, reason)), _) => Self::Backend((*reason).into()),
+            (_, Some(cause)) if cause.raw_os_error().is_some() => cause.into(),
+            _ if error.code().is_some() => Self::Backend("it answers with an error".into()),
+            _ => Self::Backend("the answer is cut short, too long or not Redis's".into()),
+        }
+    }
+}
