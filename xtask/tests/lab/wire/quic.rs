@@ -96,7 +96,7 @@ fn survivors(mode: Mode, has_ids: bool, patience: Duration) -> Result<usize> {
         ),
     )?;
     let [home, away] = [2, 3].map(|host| Subnet::CLIENTS.host(host).port(mode.service, 0));
-    lab.client.run(&format!("ip address add {} dev {INTERFACE}", away.ip()))?;
+    lab.client.run(&format!("ip address add {} dev {INTERFACE} nodad", away.ip()))?;
 
     runtime.block_on(async {
         let (mut first_answers, mut moved) = (Vec::new(), JoinSet::new());
