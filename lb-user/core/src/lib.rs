@@ -9,6 +9,7 @@ pub mod health;
 pub mod image;
 pub mod network;
 pub mod replies;
+pub mod simulate;
 pub mod slow;
 pub mod state;
 pub mod status;

@@ -3,6 +3,7 @@
 mod drain;
 mod output;
 mod render;
+mod simulate;
 
 use std::{
     io::IsTerminal,
@@ -107,6 +108,8 @@ enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Compare the schedulers under a change of backends, without root or a network
+    Simulate(simulate::Args),
     /// End forwarding and the controller, and remove all that they added to the host
     Detach,
     /// Run on a backend: hold the service addresses, and unwrap tunnels to them
@@ -139,6 +142,7 @@ impl Cli {
                 let request = Request::Flows(FlowFilter { service, backend, client, limit });
                 format.print(&client::ask(instance, &request)?, render::flows)
             }
+            Command::Simulate(args) => simulate::run(args),
             Command::Detach => detach(instance),
             Command::Backend(args) => block_on(backend::run(args, &instance.run_dir())),
         }

@@ -13,7 +13,7 @@ use lb_core::{
 use crate::text::count;
 
 /// `numeric` are the columns that align to the right.
-fn table<const N: usize>(
+pub(super) fn table<const N: usize>(
     header: [&str; N],
     numeric: &[usize],
     rows: impl Iterator<Item = [String; N]>,

@@ -17,6 +17,11 @@ impl ConfigError {
         Self { place: location.to_string(), message: message.to_string() }
     }
 
+    /// Without the place, for a file that no person wrote.
+    pub(crate) fn into_message(self) -> String {
+        self.message
+    }
+
     pub(super) fn in_file(path: &Path, message: impl fmt::Display) -> Self {
         Self { place: path.display().to_string(), message: message.to_string() }
     }

@@ -32,6 +32,7 @@ pub use error::ConfigError;
 pub use files::Files;
 pub use model::*;
 pub use slots::{Slots, gaps};
+pub(crate) use top_level::parse_draft;
 pub use top_level::{load, load_draft, parse};
 
 type Result<T, E = ConfigError> = std::result::Result<T, E>;

@@ -23,6 +23,11 @@ pub fn parse(text: &str) -> Result<Config> {
     load(Path::new(SingleFile::PATH), &SingleFile(text))
 }
 
+/// The same, as [`load_draft`] would.
+pub(crate) fn parse_draft(text: &str) -> Result<Config> {
+    load_draft(Path::new(SingleFile::PATH), &SingleFile(text))
+}
+
 /// Reads a file and those that it names.
 pub fn load(path: &Path, files: &dyn Files) -> Result<Config> {
     let config = load_draft(path, files)?;

@@ -44,7 +44,7 @@ fn holders(service: &ServiceConfig) -> impl Iterator<Item = &BackendConfig> {
 
 impl Migration {
     /// `None` unless a backend joins or leaves, and `new` has other ranges than these.
-    pub(super) fn between(old: &ServiceConfig, new: &ServiceConfig) -> Option<Self> {
+    pub(crate) fn between(old: &ServiceConfig, new: &ServiceConfig) -> Option<Self> {
         let names = |service| holders(service).map(|it| &it.name).collect::<BTreeSet<_>>();
         let is_unfinished = primaries(new).any(|it| (it.weight == 0) != it.slots.is_empty());
         if (old.scheduler, new.scheduler) != (Scheduler::Slots, Scheduler::Slots)

@@ -1,6 +1,7 @@
 //! The real controller core and the real slot decision, joined by an image and a flow table in
 //! plain memory. No root, no clock: an hour passes in microseconds.
 
+mod availability;
 mod history;
 mod listens;
 mod nat;

@@ -1,41 +1,32 @@
-//! A balancer without a kernel.
+//! Drives a balancer without a kernel: its controller's events, and its packets.
 
 use std::{
-    cell::Cell as Mutable,
-    collections::BTreeSet,
     net::{IpAddr, SocketAddr},
+    ops::{Deref, DerefMut},
     sync::Arc,
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use bytemuck::Zeroable;
 use lb_common::{
     choose::{Packet, choose, look, steer},
-    counters::{Counter, CounterId},
     flow::{Address, Family, Flow, Ports, Segment},
     hash::FlowHash,
     image::{Backend, Header, Image, Lane, Number, Route, Table},
     quic,
-    schedule::{Board, Load, Scheduler},
-    shared::Shared,
-    tracking::{Bucket, Details, Tick, Tracker},
+    schedule::Scheduler,
     tunnel::Tunnel,
 };
+pub use lb_core::simulate::{HZ, empty};
 use lb_core::{
-    columns::{Counts, Totals},
-    config::{self, At, Check, Forward, Protocol},
-    facts::Facts,
+    columns::Counts,
+    config::{self, Protocol},
     flows::{Census, FlowTable, Sizes, Sweep, Tables, Translations},
-    health::Health,
-    image::{self, Writer},
-    network::{Network, NextHop, NoPath},
-    state::{
-        Balancer, Blueprint, Legacy, Member, Plan, ReloadError, Scope, Selection, ServiceState,
-    },
-    time::{Hz, Moment, Now},
+    image,
+    simulate::{Memory, Offline, World},
+    state::{Balancer, Blueprint, Member, Plan, ReloadError, Scope, Selection, ServiceState},
+    time::Moment,
 };
-
-pub const HZ: Hz = Hz(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tuple {
@@ -68,168 +59,30 @@ impl Packet for Sent {
     }
 }
 
-/// All that is outside the controller.
-#[derive(Default)]
-pub struct World {
-    pub now: u64,
-    pub down: BTreeSet<IpAddr>,
-    pub failed_records: Mutable<u64>,
-    /// What each backend's counter reads.
-    pub packets: u64,
-    buckets: Vec<Bucket>,
-    details: Vec<Details>,
-    pub loads: Vec<Counter>,
-    /// The image's ladders, at the same offsets.
-    rungs: Vec<Bucket>,
-    random: std::cell::RefCell<Option<fastrand::Rng>>,
-    failures: std::cell::RefCell<rustc_hash::FxHashMap<u32, u64>>,
-    network: Network,
-}
-
-impl Tracker for World {
-    fn now(&self) -> Tick {
-        Moment(self.now).tick()
-    }
-
-    fn bucket(&self, index: u32) -> Option<&Bucket> {
-        self.buckets.get(index as usize)
-    }
-
-    fn details(&self, index: u32) -> Option<&Details> {
-        self.details.get(index as usize)
-    }
-
-    fn count_failed_record(&self, _: &Lane) {
-        self.failed_records.update(|count| count + 1);
-    }
-
-    fn restart_clock(&self, cell: u32) {
-        self.failures.borrow_mut().insert(cell, self.now);
-    }
-}
-
-impl Facts for World {
-    fn health(&self, backend: IpAddr, _: &[Check]) -> Option<Health> {
-        Some(if self.down.contains(&backend) { Health::Down("off".into()) } else { Health::Up })
-    }
-
-    fn next_hop(&self, backend: IpAddr, _: Forward, _: &[At<String>]) -> Result<NextHop, NoPath> {
-        Ok(NextHop {
-            to: [2; 6],
-            from: [4; 6],
-            egress: None,
-            vlan: None,
-            mtu: 1480,
-            source: Some(backend),
-        })
-    }
-
-    fn network(&self) -> &Network {
-        &self.network
-    }
-
-    fn failed_record(&self, cell: u32) -> Moment {
-        Moment(self.failures.borrow().get(&cell).copied().unwrap_or(0))
-    }
-}
-
-impl Counts for World {
-    fn forwarded(&self, _: CounterId) -> Totals {
-        Totals { packets: self.packets, bytes: 0 }
-    }
-
-    fn events(&self, _: CounterId) -> u64 {
-        self.failed_records.get()
-    }
-
-    fn connections(&self, id: CounterId) -> u32 {
-        Load(self.word(id).unwrap().load()).live()
-    }
-
-    fn all_forwarded(&self) -> u64 {
-        self.packets
-    }
-}
-
-impl Board for World {
-    fn random(&self) -> u32 {
-        self.random.borrow_mut().get_or_insert(fastrand::Rng::with_seed(self.now)).u32(..)
-    }
-
-    fn word(&self, id: CounterId) -> Option<&Shared> {
-        Some(&self.loads[id.0 as usize][0])
-    }
-
-    fn rung(&self, offset: u64) -> Option<&Bucket> {
-        Some(&self.rungs[offset as usize / size_of::<Bucket>()])
-    }
-}
-
-impl World {
-    pub fn flows(&self) -> FlowTable<'_> {
-        FlowTable { buckets: &self.buckets, details: &self.details }
-    }
-
-    pub fn moment(&self) -> Now {
-        Now { moment: Moment(self.now), hz: HZ, wall: SystemTime::UNIX_EPOCH }
-    }
-}
-
-pub fn empty<const N: usize>(count: u32) -> Vec<[Shared; N]> {
-    (0..count).map(|_| std::array::from_fn(|_| Shared::default())).collect()
-}
-
 fn blueprint(file: &str, running: Option<&Balancer>) -> Arc<Blueprint> {
     let config = config::parse(&format!("interface = \"lan0\"\n{file}"));
     Arc::new(Blueprint::new(config.unwrap_or_else(|error| panic!("{error}")), running))
 }
 
-/// An image in words, which keeps it aligned.
-struct Memory {
-    words: Vec<u64>,
-    writer: Writer,
-}
-
-impl Memory {
-    fn holding(balancer: &Balancer, secret: FlowHash) -> Self {
-        let tables = Sizes::of(balancer.config());
-        let sizes = (10..).map(|bits| 1 << bits);
-        let mut attempts = sizes.filter_map(|size| {
-            let mut words = vec![0; size];
-            let writer = Writer::format(bytemuck::cast_slice_mut(&mut words), secret, tables, HZ);
-            let mut memory = Self { words, writer };
-            memory.publish(balancer).then_some(memory)
-        });
-        attempts.next().expect("endless")
-    }
-
-    fn publish(&mut self, balancer: &Balancer) -> bool {
-        let staged = self.writer.stage(bytemuck::cast_slice_mut(&mut self.words), balancer);
-        staged.is_ok_and(|staged| {
-            self.header().root = staged.root;
-            self.writer.release(staged.retired);
-            true
-        })
-    }
-
-    fn header(&mut self) -> &mut Header {
-        bytemuck::from_bytes_mut(bytemuck::cast_slice_mut(
-            &mut self.words[..size_of::<Header>() / 8],
-        ))
-    }
-
-    fn bytes(&self) -> &[u8] {
-        bytemuck::cast_slice(&self.words)
-    }
-}
-
 pub struct Rig {
-    pub world: World,
-    pub balancer: Balancer,
+    offline: Offline,
     pub census: Census,
-    memory: Memory,
     /// And the next bucket.
     sweep: Option<(Sweep, usize)>,
+}
+
+impl Deref for Rig {
+    type Target = Offline;
+
+    fn deref(&self) -> &Offline {
+        &self.offline
+    }
+}
+
+impl DerefMut for Rig {
+    fn deref_mut(&mut self) -> &mut Offline {
+        &mut self.offline
+    }
 }
 
 impl Rig {
@@ -242,43 +95,15 @@ impl Rig {
         let mut secret = FlowHash::zeroed();
         random.fill(bytemuck::bytes_of_mut(&mut secret));
         // The flow table's clock wraps within most tests.
-        let mut world = World { now: (1 << 32) - random.u64(..3000), ..World::default() };
+        let mut world = World::default();
+        world.now = (1 << 32) - random.u64(..3000);
         world.network.ephemeral_ports = Some(32768..=60999);
-        let balancer = Legacy::default().configure(&blueprint(file, None), false, world.moment());
-        let balancer = balancer.unwrap().step(&world, world.moment(), Scope::All);
-        let buckets = Sizes::of(balancer.config()).buckets;
-        (world.buckets, world.details) = (empty(buckets), empty(buckets));
-        let memory = Memory::holding(&balancer, secret);
-        world.loads = empty(balancer.addresses().count() as u32 + 128);
-        let mut rig = Self { world, balancer, census: Census::default(), memory, sweep: None };
-        rig.rebuild_ladders(false);
-        rig
-    }
-
-    fn rebuild_ladders(&mut self, all: bool) {
-        if self.balancer.config().services.iter().any(|service| service.schedules()) {
-            self.world.rungs.resize_with(self.memory.words.len() / 8, Default::default);
-            self.memory.writer.rebuild_ladders(self.memory.bytes(), &self.world, all);
-        }
-    }
-
-    fn commit(&mut self, next: Balancer) {
-        if next.is_same(&self.balancer) {
-            return;
-        }
-        if !self.memory.publish(&next) {
-            self.memory = Memory::holding(&next, self.memory.header().flow_hash);
-        }
-        self.balancer = next;
-        self.rebuild_ladders(false);
-    }
-
-    fn stepped(&self, balancer: &Balancer, scope: Scope) -> Balancer {
-        balancer.step(&self.world, self.world.moment(), scope)
+        let offline = Offline::start(&blueprint(file, None), world, secret);
+        Self { offline, census: Census::default(), sweep: None }
     }
 
     pub fn step(&mut self, scope: Scope) {
-        self.commit(self.stepped(&self.balancer, scope));
+        self.offline.commit(self.stepped(&self.balancer, scope));
     }
 
     pub fn set_down(&mut self, backend: IpAddr, down: bool) {
@@ -291,7 +116,7 @@ impl Rig {
         let selection = Selection { backends: vec![backend.to_string()], service: None };
         let backends = self.balancer.select(&selection, false).unwrap();
         let next = self.balancer.with_drained(&backends, drained, self.world.moment());
-        self.commit(self.stepped(&next, Scope::Deadlines));
+        self.offline.commit(self.stepped(&next, Scope::Deadlines));
     }
 
     fn reconfigured(&self, file: &str, force: bool) -> Result<Balancer, ReloadError> {
@@ -318,7 +143,8 @@ impl Rig {
     /// Writes a reload into the image and stops short of the switch. Only a restart may follow.
     pub fn die_reloading(&mut self, file: &str) {
         let next = self.reconfigured(file, false).unwrap();
-        let _ = self.memory.writer.stage(bytemuck::cast_slice_mut(&mut self.memory.words), &next);
+        let Memory { writer, words } = &mut self.memory;
+        let _ = writer.stage(bytemuck::cast_slice_mut(words), &next);
     }
 
     /// Stops the flow table from changing, as a controller does before it copies it.
@@ -332,7 +158,8 @@ impl Rig {
         let legacy = image::adopt(self.memory.bytes()).unwrap();
         let adopted = legacy.configure(&blueprint(file, None), false, self.world.moment()).unwrap();
         self.balancer = self.stepped(&adopted, Scope::Configuration);
-        self.memory = Memory::holding(&self.balancer, self.memory.header().flow_hash);
+        self.memory =
+            Memory::holding(&self.offline.balancer, self.offline.memory.header().flow_hash);
         self.sweep = None;
         self.rebuild_ladders(false);
 
@@ -340,12 +167,8 @@ impl Rig {
         if count as usize != self.world.buckets.len() {
             let (buckets, details) = (empty(count), empty(count));
             let to = FlowTable { buckets: &buckets, details: &details };
-            let lost = self.world.flows().copy_to(
-                to,
-                self.memory.header(),
-                Moment(self.world.now),
-                |_| true,
-            );
+            let Offline { world, memory, .. } = &mut self.offline;
+            let lost = world.flows().copy_to(to, memory.header(), Moment(world.now), |_| true);
             assert_eq!(lost, 0, "a larger table holds all flows");
             (self.world.buckets, self.world.details) = (buckets, details);
         }
@@ -369,7 +192,7 @@ impl Rig {
         }
         self.census = sweep.finish(&self.world.loads);
         self.rebuild_ladders(true);
-        self.commit(self.balancer.conclude(&self.census, &self.world, self.world.moment()));
+        self.offline.commit(self.balancer.conclude(&self.census, &self.world, self.world.moment()));
         true
     }
 

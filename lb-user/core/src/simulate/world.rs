@@ -1,0 +1,140 @@
+//! What a kernel, a network and a clock would provide, in plain memory.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeSet,
+    net::IpAddr,
+    time::SystemTime,
+};
+
+use lb_common::{
+    counters::{Counter, CounterId},
+    image::Lane,
+    schedule::{Board, Load},
+    shared::Shared,
+    tracking::{Bucket, Details, Tick, Tracker},
+};
+use rustc_hash::FxHashMap;
+
+use crate::{
+    columns::{Counts, Totals},
+    config::{At, Check, Forward},
+    facts::Facts,
+    flows::FlowTable,
+    health::Health,
+    network::{Network, NextHop, NoPath},
+    time::{Hz, Moment, Now},
+};
+
+pub const HZ: Hz = Hz(10);
+
+/// All that is outside the controller.
+#[derive(Default)]
+pub struct World {
+    pub now: u64,
+    pub down: BTreeSet<IpAddr>,
+    pub failed_records: Cell<u64>,
+    /// What each backend's counter reads.
+    pub packets: u64,
+    pub buckets: Vec<Bucket>,
+    pub details: Vec<Details>,
+    pub loads: Vec<Counter>,
+    /// The image's ladders, at the same offsets.
+    pub(super) rungs: Vec<Bucket>,
+    random: RefCell<Option<fastrand::Rng>>,
+    failures: RefCell<FxHashMap<u32, u64>>,
+    pub network: Network,
+}
+
+impl Tracker for World {
+    fn now(&self) -> Tick {
+        Moment(self.now).tick()
+    }
+
+    fn bucket(&self, index: u32) -> Option<&Bucket> {
+        self.buckets.get(index as usize)
+    }
+
+    fn details(&self, index: u32) -> Option<&Details> {
+        self.details.get(index as usize)
+    }
+
+    fn count_failed_record(&self, _: &Lane) {
+        self.failed_records.update(|count| count + 1);
+    }
+
+    fn restart_clock(&self, cell: u32) {
+        self.failures.borrow_mut().insert(cell, self.now);
+    }
+}
+
+impl Facts for World {
+    fn health(&self, backend: IpAddr, _: &[Check]) -> Option<Health> {
+        Some(if self.down.contains(&backend) { Health::Down("off".into()) } else { Health::Up })
+    }
+
+    fn next_hop(&self, backend: IpAddr, _: Forward, _: &[At<String>]) -> Result<NextHop, NoPath> {
+        Ok(NextHop {
+            to: [2; 6],
+            from: [4; 6],
+            egress: None,
+            vlan: None,
+            mtu: 1480,
+            source: Some(backend),
+        })
+    }
+
+    fn network(&self) -> &Network {
+        &self.network
+    }
+
+    fn failed_record(&self, cell: u32) -> Moment {
+        Moment(self.failures.borrow().get(&cell).copied().unwrap_or(0))
+    }
+}
+
+impl Counts for World {
+    fn forwarded(&self, _: CounterId) -> Totals {
+        Totals { packets: self.packets, bytes: 0 }
+    }
+
+    fn events(&self, _: CounterId) -> u64 {
+        self.failed_records.get()
+    }
+
+    fn connections(&self, id: CounterId) -> u32 {
+        self.word(id).map_or(0, |word| Load(word.load()).live())
+    }
+
+    fn all_forwarded(&self) -> u64 {
+        self.packets
+    }
+}
+
+impl Board for World {
+    fn random(&self) -> u32 {
+        self.random.borrow_mut().get_or_insert_with(|| fastrand::Rng::with_seed(self.now)).u32(..)
+    }
+
+    fn word(&self, id: CounterId) -> Option<&Shared> {
+        Some(&self.loads[id.0 as usize][0])
+    }
+
+    fn rung(&self, offset: u64) -> Option<&Bucket> {
+        Some(&self.rungs[offset as usize / size_of::<Bucket>()])
+    }
+}
+
+impl World {
+    pub fn flows(&self) -> FlowTable<'_> {
+        FlowTable { buckets: &self.buckets, details: &self.details }
+    }
+
+    pub fn moment(&self) -> Now {
+        Now { moment: Moment(self.now), hz: HZ, wall: SystemTime::UNIX_EPOCH }
+    }
+}
+
+pub fn empty<const N: usize>(count: u32) -> Vec<[Shared; N]> {
+    (0..count).map(|_| std::array::from_fn(|_| Shared::default())).collect()
+}
