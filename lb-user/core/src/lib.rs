@@ -16,4 +16,5 @@ pub mod status;
 pub mod table;
 mod text;
 pub mod time;
+pub mod tracker;
 pub mod way_back;

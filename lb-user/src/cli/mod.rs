@@ -154,7 +154,8 @@ fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let outcome = runtime.block_on(work);
-    runtime.shutdown_background();
+    // Time enough to drop each task, which kills the commands that it started.
+    runtime.shutdown_timeout(std::time::Duration::from_millis(500));
     outcome
 }
 

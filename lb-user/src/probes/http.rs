@@ -1,4 +1,4 @@
-//! The `http` check.
+//! The `http` and `https` checks.
 
 use std::{error::Error, future, io, time::Duration};
 
@@ -10,17 +10,22 @@ use hyper::{
     header,
 };
 use hyper_util::rt::TokioIo;
-use lb_core::config::HttpCheck;
+use lb_core::{config::HttpCheck, replies::load::Load};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{failure::Failure, target::Target, tcp};
+use super::{failure::Failure, target::Target, tls::Connector};
 
 /// For the head of the response, and again for its body.
 const MAX_BYTES: usize = 64 << 10;
 /// How long to wait for a body that cannot change the result.
 const COURTESY: Duration = Duration::from_millis(50);
 
-pub async fn probe(target: Target, check: &HttpCheck, limit: Duration) -> Result<(), Failure> {
+pub async fn probe(
+    connector: &mut Connector,
+    target: Target,
+    check: &HttpCheck,
+    limit: Duration,
+) -> Result<Load, Failure> {
     let deadline = Instant::now() + limit;
     let late = |_| Failure::timed_out(limit);
     let request = Request::get(&check.path)
@@ -30,7 +35,8 @@ pub async fn probe(target: Target, check: &HttpCheck, limit: Duration) -> Result
         .body(Empty::<Bytes>::new())
         .map_err(|error| Failure::Backend(error.to_string()))?;
 
-    let stream = timeout_at(deadline, tcp::connect(target)).await.map_err(late)??;
+    let connecting = connector.connect(target, check.tls.as_deref(), b"http/1.1");
+    let stream = timeout_at(deadline, connecting).await.map_err(late)??;
     let (mut sender, connection) = http1::Builder::new()
         .title_case_headers(true)
         .max_buf_size(MAX_BYTES)
@@ -41,17 +47,29 @@ pub async fn probe(target: Target, check: &HttpCheck, limit: Duration) -> Result
         let response = timeout_at(deadline, sender.send_request(request)).await.map_err(late)??;
         let status = response.status().as_u16();
         let status_passes = check.status.iter().any(|codes| codes.contains(&status));
-        let body = read_start(response.into_body());
-        if status_passes && let Some(text) = &check.contains {
-            let body = timeout_at(deadline, body).await.map_err(late)??;
-            let found = String::from_utf8_lossy(&body).contains(text);
-            return found
-                .then_some(())
-                .ok_or_else(|| Failure::Backend(format!("the body lacks {text:?}")));
+        let load = response.headers().get(&check.load_header);
+        let load = load.map_or(Load::IDLE, |value| Load::parse(value.as_bytes()));
+        let mut start = Vec::new();
+        let reading = read_start(response.into_body(), &mut start);
+        // Many servers fail their check as they drain, and their connections must last even so.
+        let is_draining = load == Load::Draining;
+        if status_passes
+            && !is_draining
+            && let Some(text) = &check.contains
+        {
+            let end = timeout_at(deadline, reading).await.map_err(late)?;
+            let found = String::from_utf8_lossy(&start).contains(text);
+            return match end {
+                // Some servers end a body by closing, without the farewell that TLS asks for.
+                Err(error) if !(found && check.tls.is_some()) => Err(error.into()),
+                _ if found => Ok(load),
+                _ => Err(Failure::Backend(format!("the body lacks {text:?}"))),
+            };
         }
         // Servers log an error when a client hangs up in mid-response.
-        let _ = timeout(COURTESY, body).await;
-        status_passes.then_some(()).ok_or_else(|| Failure::Backend(format!("status {status}")))
+        let _ = timeout(COURTESY, reading).await;
+        let passes = status_passes || is_draining;
+        passes.then_some(load).ok_or_else(|| Failure::Backend(format!("status {status}")))
     };
     let transport = async {
         // The connection's errors reach the exchange too, which may still have data to read.
@@ -64,15 +82,14 @@ pub async fn probe(target: Target, check: &HttpCheck, limit: Duration) -> Result
     }
 }
 
-async fn read_start(mut body: Incoming) -> hyper::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
+async fn read_start(mut body: Incoming, bytes: &mut Vec<u8>) -> hyper::Result<()> {
     while bytes.len() < MAX_BYTES
         && let Some(frame) = body.frame().await
     {
         bytes.extend_from_slice(&frame?.into_data().unwrap_or_default());
     }
     bytes.truncate(MAX_BYTES);
-    Ok(bytes)
+    Ok(())
 }
 
 impl From<hyper::Error> for Failure {

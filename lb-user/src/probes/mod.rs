@@ -1,6 +1,9 @@
 //! Runs health checks, each in its own task so that a silent backend delays no other.
 
+mod command;
+mod dns;
 mod failure;
+mod grpc;
 mod http;
 mod ping;
 mod redis;
@@ -9,6 +12,8 @@ mod target;
 mod tcp;
 #[cfg(test)]
 mod tests;
+mod tls;
+mod trust;
 mod udp;
 
 use std::{sync::Arc, time::Duration};

@@ -1,14 +1,18 @@
 //! The `redis` check.
 
-use std::{error::Error, io, time::Duration};
+use std::time::Duration;
 
 use lb_core::{config::RedisCheck, replies};
 use redis::{
     AsyncConnectionConfig, RedisConnectionInfo, RedisError, aio::MultiplexedConnection, cmd,
 };
-use tokio::{io::AsyncReadExt, time::timeout};
+use tokio::io::AsyncReadExt;
 
-use super::{failure::Failure, target::Target, tcp};
+use super::{
+    failure::{Failure, within},
+    target::Target,
+    tcp,
+};
 use crate::{password, task::Task};
 
 const MAX_BYTES: u64 = 64 << 10;
@@ -23,13 +27,30 @@ const KNOWN_ERRORS: [(&str, &str); 7] = [
     ("BUSY", "it is busy with a script"),
 ];
 
-pub async fn probe(target: Target, check: &RedisCheck, limit: Duration) -> Result<(), Failure> {
-    timeout(limit, ask(target, check)).await.map_err(|_| Failure::timed_out(limit))?
+#[derive(Default)]
+pub struct RedisProbe {
+    password: Option<String>,
 }
 
-async fn ask(target: Target, check: &RedisCheck) -> Result<(), Failure> {
-    let password = check.password_file.as_deref().map(password::read).transpose()?;
-    let (reader, writer) = tcp::connect(target).await?.into_split();
+impl RedisProbe {
+    pub async fn probe(
+        &mut self,
+        target: Target,
+        check: &RedisCheck,
+        limit: Duration,
+    ) -> Result<(), Failure> {
+        match check.password_file.as_deref().map(password::read).transpose() {
+            Ok(password) => self.password = password,
+            // A file that is being replaced must not take a primary down.
+            Err(_) if self.password.is_some() => {}
+            Err(error) => return Err(Failure::because("cannot use password_file", &error)),
+        }
+        within(limit, ask(target, check, self.password.as_deref())).await
+    }
+}
+
+async fn ask(target: Target, check: &RedisCheck, password: Option<&str>) -> Result<(), Failure> {
+    let (reader, writer) = tokio::io::split(tcp::connect(target).await?);
     let stream = tokio::io::join(reader.take(MAX_BYTES), writer);
     let quiet = RedisConnectionInfo::default().set_skip_set_lib_name();
     let patient = AsyncConnectionConfig::new().set_response_timeout(None);
@@ -47,18 +68,18 @@ async fn ask(target: Target, check: &RedisCheck) -> Result<(), Failure> {
         return Ok(());
     }
     let info: String = cmd("INFO").arg("replication").query_async(&mut server).await?;
-    replies::redis::fault(check, &info).map_or(Ok(()), |fault| Err(Failure::Backend(fault)))
+    replies::redis::fault(check, &info).map_or(Ok(()), |fault| Err(Failure::Definite(fault)))
 }
 
 impl From<RedisError> for Failure {
     fn from(error: RedisError) -> Self {
         let known = KNOWN_ERRORS.iter().find(|(code, _)| error.code() == Some(code));
-        let cause = error.source().and_then(|source| source.downcast_ref::<io::Error>());
-        match (known, cause) {
-            (Some((_, reason)), _) => Self::Backend((*reason).into()),
-            (_, Some(cause)) if cause.raw_os_error().is_some() => cause.into(),
-            _ if error.code().is_some() => Self::Backend("it answers with an error".into()),
-            _ => Self::Backend("the answer is cut short, too long or not Redis's".into()),
+        match known {
+            // It serves no data in these states, whatever its role.
+            Some(("LOADING" | "MASTERDOWN", reason)) => Self::Definite((*reason).into()),
+            Some((_, reason)) => Self::Backend((*reason).into()),
+            None if error.code().is_some() => Self::Backend("it answers with an error".into()),
+            None => Self::Backend("the answer is cut short, too long or not Redis's".into()),
         }
     }
 }

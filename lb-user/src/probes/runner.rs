@@ -4,18 +4,21 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use lb_core::{
     config::CheckKind,
-    health::{Health, Probe, Tracker},
+    health::{Health, Probe},
+    replies::load::Load,
+    tracker::{Outcome, Tracker},
 };
 use tokio::{sync::mpsc::UnboundedSender, time};
 
 use super::{
-    Verdict,
+    Verdict, command, dns,
     failure::Failure,
-    http,
+    grpc, http,
     ping::{PingSockets, Pinger},
-    redis,
+    redis::RedisProbe,
     target::Target,
     tcp,
+    tls::Connector,
     udp::UdpProbe,
 };
 
@@ -26,11 +29,19 @@ pub struct Runner {
     probe: Probe,
     udp: UdpProbe,
     pinger: Pinger,
+    connector: Connector,
+    redis: RedisProbe,
 }
 
 impl Runner {
     pub fn new(probe: Probe, ping_sockets: Arc<PingSockets>) -> Self {
-        Self { probe, udp: UdpProbe::default(), pinger: Pinger::new(ping_sockets) }
+        Self {
+            probe,
+            udp: UdpProbe::default(),
+            pinger: Pinger::new(ping_sockets),
+            connector: Connector::default(),
+            redis: RedisProbe::default(),
+        }
     }
 
     pub async fn run(
@@ -61,24 +72,35 @@ impl Runner {
         }
     }
 
-    async fn try_once(&mut self) -> Option<Health> {
-        let Probe { address, check } = &self.probe;
-        let at = |port: &u16| Target::from(SocketAddr::new(*address, *port));
-        let outcome = match &check.kind {
-            CheckKind::Tcp { port } => tcp::probe(at(port), check.timeout).await,
-            CheckKind::Udp { port } => self.udp.probe(at(port), check.timeout).await,
-            CheckKind::Ping => self.pinger.probe(*address, check.timeout).await,
-            // Boxed so that every other probe's task does not carry room for an HTTP client.
-            CheckKind::Http(it) => Box::pin(http::probe(at(&it.port), it, check.timeout)).await,
-            CheckKind::Redis(it) => Box::pin(redis::probe(at(&it.port), it, check.timeout)).await,
-        };
-        match outcome {
-            Ok(()) => Some(Health::Up),
-            Err(Failure::Backend(reason)) => {
-                Some(Health::Down(format!("{}: {reason}", describe(&check.kind)).into()))
-            }
+    async fn try_once(&mut self) -> Option<Outcome> {
+        let result = self.ask().await;
+        let name = |reason| format!("{}: {reason}", describe(&self.probe.check.kind)).into();
+        match result {
+            Ok(load) => Some(Outcome::Pass(load)),
+            Err(Failure::Backend(reason)) => Some(Outcome::Fail(name(reason))),
+            Err(Failure::Definite(reason)) => Some(Outcome::Unfit(name(reason))),
             Err(Failure::Inconclusive) => None,
         }
+    }
+
+    async fn ask(&mut self) -> Result<Load, Failure> {
+        let Probe { address, check } = &self.probe;
+        let at = |port: &u16| Target::from(SocketAddr::new(*address, *port));
+        let (connector, limit) = (&mut self.connector, check.timeout);
+        match &check.kind {
+            CheckKind::Tcp { port } => tcp::probe(at(port), limit).await,
+            CheckKind::Udp { port } => self.udp.probe(at(port), limit).await,
+            CheckKind::Ping => self.pinger.probe(*address, limit).await,
+            // Boxed so that each probe's task does not carry room for every client.
+            CheckKind::Http(it) => {
+                return Box::pin(http::probe(connector, at(&it.port), it, limit)).await;
+            }
+            CheckKind::Grpc(it) => Box::pin(grpc::probe(connector, at(&it.port), it, limit)).await,
+            CheckKind::Dns(it) => Box::pin(dns::probe(at(&it.port), it, limit)).await,
+            CheckKind::Redis(it) => Box::pin(self.redis.probe(at(&it.port), it, limit)).await,
+            CheckKind::Command(it) => Box::pin(command::probe(*address, it, limit)).await,
+        }?;
+        Ok(Load::IDLE)
     }
 }
 

@@ -1,9 +1,14 @@
+mod kinds;
+
 use std::{
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr},
 };
 
-use lb_core::config::{Check, CheckKind, HttpCheck};
+use lb_core::{
+    config::{Check, CheckKind, HttpCheck},
+    replies::load::Load,
+};
 use socket2::{Domain, Protocol, Socket, Type};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -37,7 +42,19 @@ fn probe(kind: CheckKind) -> Probe {
 
 fn http_check(port: u16) -> HttpCheck {
     let (path, host) = ("/up?a=1".into(), "example.com".into());
-    HttpCheck { port, path, host, status: vec![200..=399], contains: None }
+    HttpCheck {
+        port,
+        path,
+        host,
+        status: vec![200..=399],
+        contains: None,
+        load_header: "Turnout-Load".into(),
+        tls: None,
+    }
+}
+
+async fn get(target: SocketAddr, check: &HttpCheck, limit: Duration) -> Result<Load, Failure> {
+    http::probe(&mut Default::default(), target.into(), check, limit).await
 }
 
 fn unknown<const N: usize>(probes: [&Probe; N]) -> FxHashMap<Probe, Option<Health>> {
@@ -182,16 +199,14 @@ async fn http_judges_status_and_body() {
         (String::new(), None, failed("the connection closed before a whole answer")),
     ] {
         let check = HttpCheck { contains: contains.map(Into::into), ..http_check(target.port()) };
-        let (outcome, request) = tokio::join!(
-            http::probe(target.into(), &check, PATIENCE),
-            answer(&listener, response.as_bytes())
-        );
-        assert_eq!(outcome, expected, "{response:.60}");
+        let (outcome, request) =
+            tokio::join!(get(target, &check, PATIENCE), answer(&listener, response.as_bytes()));
+        assert_eq!(outcome.map(drop), expected, "{response:.60}");
         assert!(request.starts_with("GET /up?a=1 HTTP/1.1\r\nHost: example.com\r\n"), "{request}");
         assert!(request.contains("\r\nConnection: close\r\n"), "{request}");
     }
-    let silence = http::probe(target.into(), &http_check(target.port()), MOMENT).await;
-    assert_eq!(silence, failed("no answer within 50ms"));
+    let silence = get(target, &http_check(target.port()), MOMENT).await;
+    assert_eq!(silence.map(drop), failed("no answer within 50ms"));
 }
 
 #[test]

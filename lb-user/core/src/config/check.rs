@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    At, BackendConfig, Check, CheckKind, ConfigError, Listen, Protocol, Result, http_check, limits,
-    redis_check, table::Table, value::Value, vocabulary,
+    At, BackendConfig, Check, CheckKind, ConfigError, Listen, Protocol, Result, command, dns_check,
+    http_check, limits, redis_check, table::Table, value::Value, vocabulary,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -13,7 +13,11 @@ enum Type {
     Udp,
     Ping,
     Http,
+    Https,
+    Grpc,
+    Dns,
     Redis,
+    Command,
     None,
 }
 
@@ -22,10 +26,13 @@ const TYPES: &[(&str, Type)] = &[
     ("udp", Type::Udp),
     ("ping", Type::Ping),
     ("http", Type::Http),
+    ("https", Type::Https),
+    ("grpc", Type::Grpc),
+    ("dns", Type::Dns),
     ("redis", Type::Redis),
+    ("command", Type::Command),
     ("none", Type::None),
 ];
-const UNSUPPORTED_TYPES: &[&str] = &["https", "grpc", "dns", "command"];
 
 /// What a check without a `port` takes one from. Neither list is empty.
 #[derive(Clone, Copy)]
@@ -96,7 +103,7 @@ fn read(value: Value, targets: Targets) -> Result<Option<Check>> {
     let no_keys = Default::default();
     let (table, type_name) = match value.as_table() {
         Some(table) => {
-            // An unsupported type explains its own keys best, so it is refused first.
+            // An unknown type explains unknown keys best, so it is refused first.
             table.get("type").map(read_type).transpose()?;
             table.allow_only(&vocabulary::CHECK)?;
             (table, table.require("type", "the check", "\"tcp\"")?.labelled("check"))
@@ -110,15 +117,22 @@ fn read(value: Value, targets: Targets) -> Result<Option<Check>> {
         Some(port) => port.integer(1..=u16::MAX),
         None => default_port(type_name, targets, protocol),
     };
+    let listen = first_listen(targets.listens, Protocol::Tcp).unwrap_or(&targets.listens[0]);
     let default = targets.default_check(match check_type {
         Type::Tcp => CheckKind::Tcp { port: port(Protocol::Tcp)? },
         Type::Udp => CheckKind::Udp { port: port(Protocol::Udp)? },
         Type::Ping => CheckKind::Ping,
-        Type::Http => {
-            let listen =
-                first_listen(targets.listens, Protocol::Tcp).unwrap_or(&targets.listens[0]);
-            CheckKind::Http(http_check::read(table, port(Protocol::Tcp)?, listen)?)
+        Type::Http | Type::Https => {
+            let is_tls = check_type == Type::Https;
+            CheckKind::Http(http_check::read(table, port(Protocol::Tcp)?, listen, is_tls)?)
         }
+        Type::Grpc => CheckKind::Grpc(http_check::read_grpc(table, port(Protocol::Tcp)?, listen)?),
+        Type::Dns => {
+            let udp = first_listen(targets.listens, Protocol::Udp);
+            let protocol = udp.unwrap_or(listen).protocol;
+            CheckKind::Dns(dns_check::read(table, port(protocol)?, protocol)?)
+        }
+        Type::Command => CheckKind::Command(command::read_check(table, port(listen.protocol))?),
         Type::Redis => CheckKind::Redis(redis_check::read(table, port(Protocol::Tcp)?)?),
         Type::None => return Ok(None),
     });
@@ -135,13 +149,20 @@ fn read(value: Value, targets: Targets) -> Result<Option<Check>> {
 }
 
 fn read_type(name: Value) -> Result<Type> {
-    name.labelled("check").keyword(TYPES, UNSUPPORTED_TYPES)
+    name.labelled("check").keyword(TYPES, &[])
 }
 
 fn refuse_foreign_keys(table: Table, check_type: Type) -> Result<()> {
     let applies = |key: &str| match key {
         "type" => true,
-        "path" | "host" | "status" | "contains" => check_type == Type::Http,
+        "path" | "status" | "contains" | "load_header" => {
+            matches!(check_type, Type::Http | Type::Https)
+        }
+        "host" => matches!(check_type, Type::Http | Type::Https | Type::Grpc),
+        "server_name" | "ca_file" | "verify" => matches!(check_type, Type::Https | Type::Grpc),
+        "service" | "tls" => check_type == Type::Grpc,
+        "query" | "rcode" => check_type == Type::Dns,
+        "command" => check_type == Type::Command,
         "role" | "min_replicas" | "max_lag" | "password_file" => check_type == Type::Redis,
         "port" => !matches!(check_type, Type::Ping | Type::None),
         _ => check_type != Type::None,

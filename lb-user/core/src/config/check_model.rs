@@ -1,6 +1,8 @@
 //! A health check whose keys have all been found valid.
 
-use std::{borrow::Cow, ops::RangeInclusive, path::PathBuf, time::Duration};
+use std::{
+    borrow::Cow, net::IpAddr, ops::RangeInclusive, path::PathBuf, sync::Arc, time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -29,7 +31,10 @@ impl Check {
             CheckKind::Tcp { port }
             | CheckKind::Udp { port }
             | CheckKind::Http(HttpCheck { port, .. })
+            | CheckKind::Grpc(GrpcCheck { port, .. })
+            | CheckKind::Dns(DnsCheck { port, .. })
             | CheckKind::Redis(RedisCheck { port, .. }) => *port = backend_port,
+            CheckKind::Command(command) => command.port = Some(backend_port),
             CheckKind::Ping => {}
         }
         Cow::Owned(check)
@@ -39,11 +44,19 @@ impl Check {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum CheckKind {
-    Tcp { port: u16 },
-    Udp { port: u16 },
+    Tcp {
+        port: u16,
+    },
+    Udp {
+        port: u16,
+    },
     Ping,
+    /// `https` too.
     Http(HttpCheck),
+    Grpc(GrpcCheck),
+    Dns(DnsCheck),
     Redis(RedisCheck),
+    Command(CommandCheck),
 }
 
 impl CheckKind {
@@ -53,7 +66,11 @@ impl CheckKind {
             Self::Tcp { .. } => "tcp",
             Self::Udp { .. } => "udp",
             Self::Ping => "ping",
-            Self::Http(_) => "http",
+            Self::Http(HttpCheck { tls: None, .. }) => "http",
+            Self::Http(_) => "https",
+            Self::Grpc(_) => "grpc",
+            Self::Dns(_) => "dns",
+            Self::Command(_) => "command",
             Self::Redis(_) => "redis",
         }
     }
@@ -63,9 +80,11 @@ impl CheckKind {
         match *self {
             Self::Tcp { port }
             | Self::Http(HttpCheck { port, .. })
+            | Self::Grpc(GrpcCheck { port, .. })
             | Self::Redis(RedisCheck { port, .. }) => Some((Protocol::Tcp, port)),
             Self::Udp { port } => Some((Protocol::Udp, port)),
-            Self::Ping => None,
+            Self::Dns(DnsCheck { protocol, port, .. }) => Some((protocol, port)),
+            Self::Ping | Self::Command(_) => None,
         }
     }
 }
@@ -79,6 +98,68 @@ pub struct HttpCheck {
     pub host: String,
     pub status: Vec<RangeInclusive<u16>>,
     pub contains: Option<String>,
+    /// Valid as a header's name.
+    pub load_header: String,
+    pub tls: Option<Arc<Tls>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct GrpcCheck {
+    pub port: u16,
+    /// Valid as an authority.
+    pub host: String,
+    /// Empty for the server as a whole.
+    pub service: String,
+    pub tls: Option<Arc<Tls>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Tls {
+    /// A valid host name or IP address.
+    pub server_name: String,
+    pub trust: Trust,
+}
+
+/// Who may sign a backend's certificate.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Trust {
+    System,
+    /// The digest makes it another check once a reload finds other content.
+    File {
+        path: PathBuf,
+        digest: u64,
+    },
+    Anyone,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct DnsCheck {
+    pub port: u16,
+    pub protocol: Protocol,
+    /// A valid name with its final dot.
+    pub name: String,
+    pub record_type: u16,
+    /// Those that pass.
+    pub rcodes: Vec<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct CommandCheck {
+    pub port: Option<u16>,
+    /// The program first.
+    pub arguments: Arc<[String]>,
+}
+
+impl CommandCheck {
+    pub(super) const PORT: &str = "{port}";
+
+    /// With the placeholders filled in.
+    pub fn arguments_for(&self, backend: IpAddr) -> Vec<String> {
+        let (address, port) = (backend.to_string(), self.port.unwrap_or_default().to_string());
+        let fill = |text: &String| text.replace("{address}", &address).replace(Self::PORT, &port);
+        self.arguments.iter().map(fill).collect()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

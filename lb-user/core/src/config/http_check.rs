@@ -1,21 +1,69 @@
-//! The keys that only an `http` check has.
+//! The keys of the checks that speak HTTP: `http`, `https` and `grpc`.
 
-use std::{net::SocketAddr, ops::RangeInclusive};
+use std::{net::SocketAddr, ops::RangeInclusive, sync::Arc};
 
-use super::{HttpCheck, Listen, Protocol, Result, limits, table::Table, value::Value};
+use super::{
+    GrpcCheck, HttpCheck, Listen, Protocol, Result, Tls, limits, table::Table, tls, value::Value,
+};
 
-pub(super) fn read(table: Table, port: u16, listen: &Listen) -> Result<HttpCheck> {
-    let names_a_port = listen.protocol == Protocol::Tcp && listen.ports() != Listen::ALL_PORTS;
-    let host = SocketAddr::new(listen.address, if names_a_port { listen.first_port } else { port });
+const LOAD_HEADER: &str = "Turnout-Load";
+
+pub(super) fn read(table: Table, port: u16, listen: &Listen, is_tls: bool) -> Result<HttpCheck> {
+    let (host, tls) = read_origin(table, port, listen, is_tls)?;
     Ok(HttpCheck {
         port,
         path: table.get_or("path", "/".to_owned(), read_path)?,
-        host: table.get_or("host", host.to_string(), read_host)?,
+        host,
         status: table.get_or("status", vec![200..=399], |list| {
             list.nonempty_items("list the codes that pass")?.map(read_status).collect()
         })?,
         contains: table.get("contains").map(read_contains).transpose()?,
+        load_header: table.get_or("load_header", LOAD_HEADER.to_owned(), read_header_name)?,
+        tls,
     })
+}
+
+pub(super) fn read_grpc(table: Table, port: u16, listen: &Listen) -> Result<GrpcCheck> {
+    let tls_key = tls::KEYS.into_iter().find_map(|key| table.get(key));
+    let is_tls = table.get_or("tls", tls_key.is_some(), Value::boolean)?;
+    if let Some(value) = tls_key.filter(|_| !is_tls) {
+        return Err(value.error("contradicts tls = false; remove one of them"));
+    }
+    let (host, tls) = read_origin(table, port, listen, is_tls)?;
+    let service = table.get_or("service", String::new(), |value| {
+        within_limit(value, value.exact_text("a name such as \"shop.Orders\"")?.trim())
+    })?;
+    Ok(GrpcCheck { port, host, service, tls })
+}
+
+/// `host` and `server_name` each stand in for the other.
+fn read_origin(
+    table: Table,
+    port: u16,
+    listen: &Listen,
+    is_tls: bool,
+) -> Result<(String, Option<Arc<Tls>>)> {
+    let names_a_port = listen.protocol == Protocol::Tcp && listen.ports() != Listen::ALL_PORTS;
+    let port = if names_a_port { listen.first_port } else { port };
+    let host = table.get("host").map(read_host).transpose()?;
+    let tls = is_tls.then(|| tls::read(table, listen.address)).transpose()?;
+    let host = host.unwrap_or_else(|| {
+        let name = tls.as_ref().map(|tls| &tls.server_name);
+        match name.map(|name| name.parse().map_err(|_| name)).unwrap_or(Ok(listen.address)) {
+            Ok(address) => SocketAddr::new(address, port).to_string(),
+            Err(name) => name.clone(),
+        }
+    });
+    Ok((host, tls.map(Arc::new)))
+}
+
+fn read_header_name(value: Value) -> Result<String> {
+    const EXAMPLE: &str = "a header's name such as \"X-Load\"";
+    let name = value.nonempty_text(EXAMPLE)?;
+    if let Some(c) = name.chars().find(|&c| !c.is_ascii_alphanumeric() && !"-._".contains(c)) {
+        return Err(value.error(format!("cannot hold {c:?}; write {EXAMPLE}")));
+    }
+    within_limit(value, name)
 }
 
 fn read_path(value: Value) -> Result<String> {

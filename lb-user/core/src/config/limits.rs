@@ -22,8 +22,11 @@ pub const RISE_AND_FALL: u32 = 1_000;
 pub const CONFIG_BYTES: usize = 16 << 20;
 pub const SEED_BYTES: usize = 64 << 10;
 pub const PASSWORD_BYTES: usize = 4_096;
+pub const CA_BYTES: usize = 4 << 20;
+/// For all the arguments of a command together.
+pub const COMMAND_BYTES: usize = 64 << 10;
 pub const NAME_BYTES: usize = 128;
-/// For each of an `http` check's `path`, `host` and `contains`.
+/// For each of a check's `path`, `host`, `contains`, `load_header` and `service`.
 pub const HTTP_TEXT_BYTES: usize = 4_096;
 
 const DAY: u64 = 24 * 60 * 60;

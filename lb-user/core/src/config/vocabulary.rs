@@ -73,8 +73,17 @@ pub(super) const CHECK: Keys = Keys {
         "min_replicas",
         "max_lag",
         "password_file",
+        "load_header",
+        "service",
+        "tls",
+        "server_name",
+        "ca_file",
+        "verify",
+        "query",
+        "rcode",
+        "command",
     ],
-    unsupported: &["query", "command"],
+    unsupported: &[],
 };
 
 impl Keys {

@@ -1,3 +1,5 @@
 //! What backends' replies to checks mean.
 
+pub mod dns;
+pub mod load;
 pub mod redis;

@@ -1,6 +1,32 @@
-use std::{fs, path::Path};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
 
-use lb_core::config::parse;
+use lb_core::config::{Files, load};
+
+use crate::checks::CERTIFICATE;
+
+/// An example, beside any certificate or secret that it names.
+struct Example(String);
+
+impl Files for Example {
+    fn read(&self, path: &Path, _max_bytes: usize) -> io::Result<Vec<u8>> {
+        Ok(match path.extension().and_then(|extension| extension.to_str()) {
+            Some("toml") => self.0.as_str().into(),
+            Some("pem") => CERTIFICATE.into(),
+            _ => "secret".into(),
+        })
+    }
+
+    fn expand(&self, _directory: &Path, _pattern: &str) -> io::Result<Vec<PathBuf>> {
+        Ok(Vec::new())
+    }
+
+    fn canonical(&self, path: &Path) -> PathBuf {
+        path.to_owned()
+    }
+}
 
 #[test]
 fn every_toml_example_is_a_valid_configuration() {
@@ -18,7 +44,9 @@ fn every_toml_example_is_a_valid_configuration() {
             // An example may show services alone.
             let has_interface = example.lines().any(|line| line.trim().starts_with("interface"));
             let head = if has_interface { "" } else { "interface = 'eth0'\n" };
-            if let Err(error) = parse(&format!("{head}{example}")) {
+            if let Err(error) =
+                load(Path::new("turnout.toml"), &Example(format!("{head}{example}")))
+            {
                 panic!("{}: {error}\n{example}", page.display());
             }
             examples += 1;

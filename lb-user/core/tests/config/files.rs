@@ -28,7 +28,7 @@ impl Files for Memory<'_> {
     }
 }
 
-fn load(main: impl AsRef<[u8]>, others: &[(&str, &[u8])]) -> Result<Config, ConfigError> {
+pub fn load(main: impl AsRef<[u8]>, others: &[(&str, &[u8])]) -> Result<Config, ConfigError> {
     let files = Memory([&[("etc/main", main.as_ref())], others].concat());
     config::load(Path::new("etc/main"), &files)
 }

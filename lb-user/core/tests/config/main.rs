@@ -1,5 +1,6 @@
 //! The configuration reader, through its public interface.
 
+mod checks;
 mod documentation;
 mod files;
 mod limits;

@@ -1,4 +1,4 @@
-use lb_core::config::{CheckKind, Forward, Track};
+use lb_core::config::{Forward, Track};
 
 use crate::{refusals::assert_lines_refused, service_with};
 
@@ -41,13 +41,10 @@ fn a_check_without_a_port_goes_to_the_backends() {
         ),
     ] {
         let service = service_with(&format!("forward = 'dnat'\n{keys}"));
-        let ports = service.backends.iter().map(|backend| {
-            match &service.checks[0].for_port(backend.port).kind {
-                CheckKind::Tcp { port } | CheckKind::Udp { port } => *port,
-                CheckKind::Http(http) => http.port,
-                CheckKind::Ping => panic!("the first check has a port"),
-            }
-        });
+        let ports = service
+            .backends
+            .iter()
+            .map(|backend| service.checks[0].for_port(backend.port).kind.socket().unwrap().1);
         assert_eq!(ports.collect::<Vec<_>>(), expected, "{keys}");
     }
 }

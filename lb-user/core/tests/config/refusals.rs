@@ -131,10 +131,6 @@ fn what_is_not_built_is_never_ignored() {
     let mut lines: Vec<_> = keys.split(' ').map(|key| format!("{key} = 1")).collect();
     lines.extend(["registered", "web-1.example.com:80"].map(|it| format!("backends = '{it}'")));
     lines.push("scheduler = 'failover'".to_owned());
-    lines.extend(
-        ["https", "grpc", "dns", "command"]
-            .map(|name| format!("check = {{ type = '{name}', other = 1 }}")),
-    );
     for line in lines {
         assert_lines_refused(&[(&line, expected)]);
     }

@@ -130,6 +130,8 @@ fn http_checks() {
         host: "192.0.2.10:80".into(),
         status: vec![200..=399],
         contains: None,
+        load_header: "Turnout-Load".into(),
+        tls: None,
     };
     assert_eq!(service_with("check = 'http'").checks[0].kind, CheckKind::Http(default));
 
@@ -144,6 +146,8 @@ fn http_checks() {
         host: "example.com".into(),
         status: vec![204..=204, 300..=302],
         contains: Some(" ok".into()),
+        load_header: "Turnout-Load".into(),
+        tls: None,
     });
     let interval = Duration::from_millis(250);
     let timeout = seconds(2);
