@@ -5,7 +5,7 @@ use std::time::Duration;
 use lb_common::key::{KeyEnd, LONGEST};
 
 use super::{
-    At, BackendConfig, Hash, Listen, Protocol, Result, Scheduler, limits, table::Table,
+    At, BackendConfig, Hash, Listen, Protocol, Result, Role, Scheduler, limits, table::Table,
     value::Value, vocabulary,
 };
 
@@ -80,10 +80,11 @@ pub(super) fn read_optional(value: Value) -> Result<Option<Duration>> {
 
 pub(super) fn read_min_up(value: Value, backends: &[At<BackendConfig>]) -> Result<u16> {
     let min_up = value.integer(1..=limits::BACKENDS_PER_SERVICE as u16)?;
-    if usize::from(min_up) > backends.len() {
+    // A shard and its own backup count as one.
+    let most = backends.iter().filter(|backend| backend.role() != Role::StandIn).count();
+    if usize::from(min_up) > most {
         return Err(value.error(format!(
-            "is more than the service has backends, so it would always be down; write at most {}",
-            backends.len()
+            "is more than the service has backends, so it would always be down; write at most {most}"
         )));
     }
     Ok(min_up)

@@ -70,6 +70,7 @@ fn what_cannot_work_says_why() {
         ("track = 'on-change'\nsticky = '1m'", "does not apply to `sticky`"),
         ("sticky = true", "a duration"),
         ("min_up = 2", "would always be down"),
+        (&format!("min_up = 2\n{}", slots("", "backup = true, slots = '0-16383'")), "at most 1"),
         ("backends = { address = '10.0.0.1', backup = true }", "has only backups"),
         ("backends = { address = '10.0.0.1', slots = '0-9' }", "add scheduler = \"slots\""),
         ("table_size = 65537\nscheduler = 'slots'", "Redis's 16384"),
