@@ -5,8 +5,10 @@ use std::{net::IpAddr, time::Duration};
 
 use lb_core::{
     config::{self, Scheduler},
-    health::{Health, Tracker},
+    health::Health,
+    replies::load::Load,
     simulate::{self, Availability, Lifetimes, Question, Traffic},
+    tracker::{Outcome, Tracker},
 };
 
 use crate::rig::Rig;
@@ -90,7 +92,7 @@ struct Host {
     tracker: Tracker,
     next_try: u64,
     /// The try under way: when it ends, and how.
-    result: Option<(u64, Health)>,
+    result: Option<(u64, Outcome)>,
     /// Of the table.
     share: f64,
 }
@@ -120,12 +122,12 @@ fn lived_through(file: &str, mttf: f64, mttr: f64, seconds: u64) -> f64 {
             if host.result.is_none() && host.next_try <= now {
                 host.next_try = now + interval;
                 host.result = Some(match host.is_alive {
-                    true => (now, Health::Up),
-                    false => (now + timeout - 1, Health::Down("silent".into())),
+                    true => (now, Outcome::Pass(Load::IDLE)),
+                    false => (now + timeout - 1, Outcome::Fail("silent".into())),
                 });
             }
             let result = host.result.take_if(|(end, _)| *end <= now);
-            if let Some(verdict) = result.and_then(|(_, health)| host.tracker.record(health)) {
+            if let Some(verdict) = result.and_then(|(_, outcome)| host.tracker.record(outcome)) {
                 rig.set_down(host.address, !verdict.is_up());
                 has_changed = true;
             }
@@ -146,12 +148,13 @@ fn lived_through(file: &str, mttf: f64, mttr: f64, seconds: u64) -> f64 {
 fn it_agrees_with_a_balancer_that_lives_through_random_failures() {
     let slow = "check = { type = 'tcp', interval = '2s', timeout = '3s', rise = 4 }\nmin_up = 3";
     for (backends, keys, mttr) in
-        [(&["", "", ""][..], "", 10.0), (&["", "weight = 3", "", "backup = true"], slow, 40.0)]
+        [(&["", "", ""][..], "", 30.0), (&["", "weight = 3", "", "backup = true"], slow, 400.0)]
     {
         // Without flows to keep, a verdict costs the balancer little.
         let file = file(backends, &format!("table_size = 101\ndown_grace = '0s'\n{keys}"));
-        let expected = 1.0 - modelled(&file, 100.0, mttr).service;
-        let lost = lived_through(&file, 100.0, mttr, 200_000);
+        // Failures are too far apart to count as flapping, which the model leaves out.
+        let expected = 1.0 - modelled(&file, 1000.0, mttr).service;
+        let lost = lived_through(&file, 1000.0, mttr, 2_000_000);
         assert!((lost / expected - 1.0).abs() < 0.06, "{keys}: {lost}, not {expected}");
     }
 }
