@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use lb_core::{
     columns::Counts,
     config::Config,
+    events::Event,
     state::{Blueprint, Drains},
 };
 use serde::Serialize;
@@ -17,7 +18,7 @@ use tokio::{
     task::spawn_blocking,
     time::{sleep, timeout},
 };
-use tracing::{error, info, warn};
+use tracing::warn;
 
 use super::{BackendProgress, Request};
 use crate::{
@@ -109,12 +110,9 @@ impl Server {
             self.controller.apply(blueprint, force).await
         }
         .await;
-        match &reloaded {
-            Ok(()) => info!("reloaded {}", self.file.display()),
-            Err(error) => {
-                error!("not reloaded, so the configuration before stays in force: {error:#}")
-            }
-        }
+        let error = reloaded.as_ref().err().map(|error| format!("{error:#}"));
+        let file = self.file.display().to_string();
+        self.controller.report(Event::Reload { file, error }).await?;
         reloaded
     }
 

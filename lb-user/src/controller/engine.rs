@@ -18,7 +18,7 @@ use tracing::error;
 
 use super::{
     drain_file::DrainFile,
-    events,
+    events::Events,
     handle::{Command, DetachRequest, Freshness, Handle, Reply, Snapshot},
     monitor::{Monitor, News},
     shortages::Shortages,
@@ -42,6 +42,7 @@ pub struct Engine {
     monitor: Monitor,
     sweeper: Sweeper,
     shortages: Shortages,
+    events: Events,
     drain_file: DrainFile,
     reserved_ports: ReservedPorts,
     wiring: Wiring,
@@ -72,7 +73,9 @@ impl Engine {
     ) -> (Self, Handle) {
         let (sender, commands) = mpsc::unbounded_channel();
         let sweeper = Sweeper::new(kernel.clone());
+        let events = Events::start(&balancer);
         let engine = Self {
+            events,
             balancer,
             data_plane,
             kernel,
@@ -101,6 +104,10 @@ impl Engine {
                     Command::Snapshot(freshness, reply) => self.request_snapshot(freshness, reply),
                     Command::Apply { blueprint, force, reply } => self.begin_reload(blueprint, force, reply)?,
                     Command::Drain { selection, drained, reply } => drop(reply.send(self.drain(&selection, drained))),
+                    Command::Report(event, reply) => {
+                        self.events.report(event);
+                        drop(reply.send(Ok(())));
+                    }
                     Command::Detach(request) => return Ok(request),
                 },
                 // A change of state would leave the sweep without a conclusion.
@@ -175,7 +182,7 @@ impl Engine {
 
     /// `next` is in force.
     fn accept(&mut self, next: Balancer) {
-        events::log_changes(&self.balancer, &next);
+        self.events.follow(&self.balancer, &next);
         self.sweeper.expect_flows(&next);
         if next.has_cut_since(&self.balancer) {
             self.sweeper.hurry();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use lb_core::{
+    events::Event,
     facts::{Observed, Verdicts},
     flows::Census,
     network::Network,
@@ -21,6 +22,7 @@ pub(super) enum Command {
     Snapshot(Freshness, Reply<Snapshot>),
     Apply { blueprint: Arc<Blueprint>, force: bool, reply: Reply<()> },
     Drain { selection: Selection, drained: bool, reply: Reply<Drains> },
+    Report(Event, Reply<()>),
     Detach(DetachRequest),
 }
 
@@ -99,6 +101,11 @@ impl Handle {
     /// Returns the backends that `selection` meant.
     pub async fn drain(&self, selection: Selection, drained: bool) -> Result<Drains> {
         self.ask(|reply| Command::Drain { selection, drained, reply }).await
+    }
+
+    /// Tells of an event, in order with the engine's own.
+    pub async fn report(&self, event: Event) -> Result<()> {
+        self.ask(|reply| Command::Report(event, reply)).await
     }
 
     pub async fn detach(&self) -> Result<Farewell> {

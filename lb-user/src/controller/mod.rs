@@ -11,6 +11,7 @@ mod engine;
 mod events;
 mod handle;
 mod monitor;
+mod notifier;
 mod severed;
 mod shortages;
 mod start;

@@ -13,9 +13,7 @@ use tokio::{
 };
 use tracing::info;
 
-use super::{
-    Handle, drain_file::DrainFile, engine::Engine, events, monitor::Monitor, wiring::Wiring,
-};
+use super::{Handle, drain_file::DrainFile, engine::Engine, monitor::Monitor, wiring::Wiring};
 use crate::{
     dataplane::{Change, Inheritance, Kernel, Pins},
     host::reserved_ports::ReservedPorts,
@@ -72,7 +70,6 @@ pub async fn start(instance: &Instance, config: Config, force: bool) -> Result<(
     wiring.settle(balancer.config(), &monitor.network, data_plane.is_generic());
 
     drain_file.keep_up(&balancer);
-    events::log_start(&balancer);
     let adopted = if legacy.is_some() { ", with the state of the controller before" } else { "" };
     info!("forwarding {}{adopted}", crate::text::count(balancer.services().len(), "service"));
     Ok(Engine::new(balancer, data_plane, kernel, monitor, drain_file, reserved_ports, wiring))

@@ -23,6 +23,8 @@ pub struct Config {
     pub claim: bool,
     pub seed: Seed,
     pub max_flows: u32,
+    /// The program first.
+    pub notify: Option<Arc<[String]>>,
     /// Sorted by name.
     pub services: Vec<Arc<ServiceConfig>>,
 }

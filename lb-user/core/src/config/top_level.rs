@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 use super::{
     At, Config, Files, Result, Seed, XdpMode,
     catalog::Catalog,
+    command,
     files::{Reader, SingleFile},
     limits, seed, slots,
     table::Table,
@@ -52,6 +53,7 @@ pub fn load_draft(path: &Path, files: &dyn Files) -> Result<Config> {
     let claim = root.get_or("claim", true, Value::boolean)?;
     let max_flows =
         root.get_or("max_flows", DEFAULT_MAX_FLOWS, |count| count.integer(limits::MAX_FLOWS))?;
+    let notify = root.get("notify").map(command::read).transpose()?;
     let seed = root.get_or("hash_seed_file", Seed::DEFAULT, |value| {
         let path = value.directory().join(value.nonempty_text("a file's path")?);
         // Were a glob to match it, a syntax error would quote the secret.
@@ -67,7 +69,7 @@ pub fn load_draft(path: &Path, files: &dyn Files) -> Result<Config> {
             catalog.add_file(root)?;
         }
     }
-    Ok(Config { interfaces, xdp, claim, seed, max_flows, services: catalog.finish()? })
+    Ok(Config { interfaces, xdp, claim, seed, max_flows, notify, services: catalog.finish()? })
 }
 
 fn read_interfaces(list: Value) -> Result<Vec<At<String>>> {

@@ -11,8 +11,17 @@ pub(super) struct Keys {
 
 pub(super) const TOP_LEVEL: Keys = Keys {
     place: "at the top level",
-    known: &["interface", "xdp", "claim", "include", "hash_seed_file", "max_flows", "service"],
-    unsupported: &["http", "notify", "announce", "sync", "cluster"],
+    known: &[
+        "interface",
+        "xdp",
+        "claim",
+        "include",
+        "hash_seed_file",
+        "max_flows",
+        "notify",
+        "service",
+    ],
+    unsupported: &["http", "announce", "sync", "cluster"],
 };
 
 pub(super) const INCLUDED_FILE: Keys =
