@@ -31,10 +31,15 @@ impl Node {
 
     /// The same on other ports.
     pub fn start_nginx_on(&self, ports: &[u16]) -> Result<Process> {
+        self.start_nginx_with(ports, "")
+    }
+
+    /// The same, with further `server` blocks.
+    pub fn start_nginx_with(&self, ports: &[u16], servers: &str) -> Result<Process> {
         let listen = |port| format!("listen {port}; listen [::]:{port};");
         let listens: String = ports.iter().map(listen).collect();
         let config = include_str!("nginx.conf").replace("@NAME@", &self.name);
-        self.write(CONFIG, config.replace("@LISTENS@", &listens))?;
+        self.write(CONFIG, config.replace("@LISTENS@", &listens).replace("@SERVERS@", servers))?;
         let last_port = *ports.last().context("nginx needs a port")?;
         self.start_server(&format!("nginx -e stderr -c {CONFIG}"), last_port)
     }

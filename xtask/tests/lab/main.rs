@@ -12,6 +12,7 @@ mod backend_mss;
 mod backend_setup;
 mod backend_tunnels;
 mod backend_uploads;
+mod checks;
 mod connections;
 mod forwarding;
 mod health;
