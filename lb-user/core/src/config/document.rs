@@ -1,6 +1,10 @@
 //! One file's text, its line numbers and its TOML syntax.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    cell::RefCell,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use toml::de::DeTable;
 
@@ -9,7 +13,9 @@ use super::{ConfigError, Files, Location, Result, error::excerpt};
 pub(super) struct Document<'f> {
     /// For the files that its values name.
     pub files: &'f dyn Files,
-    path: Arc<Path>,
+    /// The passwords and certificates among those.
+    pub named: RefCell<Vec<PathBuf>>,
+    pub path: Arc<Path>,
     text: String,
     line_starts: Vec<usize>,
 }
@@ -19,7 +25,7 @@ impl<'f> Document<'f> {
         let text = encoding_rs::UTF_8.decode(bytes).0.into_owned();
         let after_breaks = text.match_indices('\n').map(|(offset, _)| offset + 1);
         let line_starts = std::iter::once(0).chain(after_breaks).collect();
-        Self { files, path: path.into(), text, line_starts }
+        Self { files, named: RefCell::default(), path: path.into(), text, line_starts }
     }
 
     /// Where the relative paths in this file start.

@@ -113,7 +113,9 @@ pub(super) fn read_named(value: Value, limit: usize) -> Result<(PathBuf, Vec<u8>
     if path.to_str().is_none() {
         return Err(value.error("is in a directory whose name is not UTF-8; write the whole path"));
     }
-    let bytes = value.files().read(&path, limit + 1);
+    let Document { files, named, .. } = value.document();
+    named.borrow_mut().push(files.canonical(&path));
+    let bytes = files.read(&path, limit + 1);
     let bytes = bytes.map_err(|error| unreadable(value, &path, &error))?;
     Ok((path, bytes))
 }

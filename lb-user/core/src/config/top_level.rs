@@ -61,13 +61,23 @@ pub fn load_draft(path: &Path, files: &dyn Files) -> Result<Config> {
         seed::read(value, &path, files)
     })?;
 
+    let (mut named, mut strays) = (document.named.take(), Vec::new());
     for entry in root.get("include").into_iter().flat_map(Value::items) {
         for document in reader.included_files(entry)? {
-            let entries = document.parse()?;
-            let root = Table::new(&document, &entries, 0);
-            root.allow_only(&vocabulary::INCLUDED_FILE)?;
-            catalog.add_file(root)?;
+            let entries = document.parse().and_then(|entries| {
+                Table::new(&document, &entries, 0).allow_only(&vocabulary::INCLUDED_FILE)?;
+                Ok(entries)
+            });
+            match entries {
+                Ok(entries) => catalog.add_file(Table::new(&document, &entries, 0))?,
+                Err(error) => strays.push((files.canonical(&document.path), error)),
+            }
+            named.append(&mut document.named.borrow_mut());
         }
+    }
+    // A glob may match a password that only a later file names, and the error would quote it.
+    if let Some((_, error)) = strays.into_iter().find(|(path, _)| !named.contains(path)) {
+        return Err(error);
     }
     Ok(Config { interfaces, xdp, claim, seed, max_flows, notify, services: catalog.finish()? })
 }

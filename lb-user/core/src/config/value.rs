@@ -9,7 +9,7 @@ use toml::{
 };
 
 use super::{
-    At, ConfigError, Files, Location, Result,
+    At, ConfigError, Location, Result,
     document::Document,
     error::excerpt,
     limits, parse_duration,
@@ -42,8 +42,8 @@ impl<'a> Value<'a> {
         self.document.directory()
     }
 
-    pub fn files(self) -> &'a dyn Files {
-        self.document.files
+    pub fn document(self) -> &'a Document<'a> {
+        self.document
     }
 
     pub fn locate<T>(self, value: T) -> At<T> {

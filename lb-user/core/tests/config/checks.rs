@@ -83,6 +83,14 @@ fn a_password_stays_in_its_file() {
 }
 
 #[test]
+fn a_glob_skips_a_password_that_a_later_file_names() {
+    let service = file_with("check = { type = 'redis', password_file = 'a' }");
+    let (top, service) = service.split_once('\n').unwrap();
+    let files = [("etc/d/a", &b"hunter2"[..]), ("etc/d/b", service.as_bytes())];
+    assert_eq!(load(format!("{top}\ninclude = 'd/*'"), &files).unwrap().services.len(), 1);
+}
+
+#[test]
 fn mistakes_are_refused_with_the_remedy() {
     for (keys, expected) in [
         ("'http', ca_file = 'ca'", "does not apply to this type"),
