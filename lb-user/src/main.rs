@@ -7,6 +7,7 @@ mod config_file;
 mod control;
 mod controller;
 mod dataplane;
+mod discovery;
 mod host;
 mod instance;
 mod password;

@@ -49,6 +49,8 @@ impl Route {
     pub const NO_NEXT_HOP: Self = Self(1);
     pub const L2: Self = Self(2);
     pub const NAT: Self = Self(3);
+    /// No backend either, and the client is told so.
+    pub const REJECT: Self = Self(10);
 
     #[inline(always)]
     pub const fn through(tunnel: Tunnel, outer: Family) -> Self {

@@ -3,6 +3,7 @@
 
 pub mod columns;
 pub mod config;
+pub mod discovery;
 pub mod events;
 pub mod facts;
 pub mod flows;

@@ -143,7 +143,7 @@ fn encode(answer: impl Serialize) -> Result<Vec<u8>> {
 
 fn blueprint(config: Config, running: &Snapshot) -> Result<Arc<Blueprint>> {
     running.network.check_host(&config)?;
-    Ok(Arc::new(Blueprint::new(config, Some(&running.balancer))))
+    Ok(Arc::new(Blueprint::new(config.resolved(&running.answers), Some(&running.balancer))))
 }
 
 fn progress(state: &Snapshot, backends: &Drains) -> Vec<BackendProgress> {

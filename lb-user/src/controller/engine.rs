@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use lb_core::{
-    config::XdpMode,
+    config::{Config, XdpMode},
     network::Obstacle,
     state::{Balancer, Blueprint, Drains, Scope, Selection},
 };
@@ -50,6 +50,8 @@ pub struct Engine {
     reload: Option<PendingReload>,
     /// Set while the facts are ahead of the state in force, because a switch failed.
     retry_at: Option<Instant>,
+    /// Set while the state in force may lack backends that have been found.
+    resolve_at: Option<Instant>,
 }
 
 /// A reload that waits for its new backends' first checks and next hops.
@@ -88,6 +90,7 @@ impl Engine {
             commands,
             reload: None,
             retry_at: None,
+            resolve_at: Some(Instant::now()),
         };
         (engine, Handle(sender))
     }
@@ -114,6 +117,9 @@ impl Engine {
                 _ = ticks.tick(), if !self.sweeper.is_under_way() => self.step(Scope::Deadlines)?,
                 () = self.sweeper.ready() => self.sweep()?,
             }
+            if self.resolve_at.take_if(|at| *at <= Instant::now()).is_some() {
+                self.follow_answers()?;
+            }
             self.finish_reload_if_ready();
         }
     }
@@ -122,7 +128,34 @@ impl Engine {
         match news {
             News::Health(addresses) => self.step(Scope::Backends(&addresses)),
             News::Network => self.follow_network(),
+            News::Answers => {
+                self.resolve_at = Some(Instant::now());
+                Ok(())
+            }
         }
+    }
+
+    /// Unlike a reload, this does not wait for checks: a primary that has lost its place must
+    /// get nothing more.
+    fn follow_answers(&mut self) -> Result<()> {
+        if let Some(blueprint) = self.resolved_anew(self.balancer.config()) {
+            if let Err(error) = self.reconfigure(&blueprint, false) {
+                error!("cannot use the backends that were found, and will try again: {error:#}");
+                self.resolve_at = Some(Instant::now() + RETRY);
+            }
+            self.follow_backends();
+        }
+        let pending = self.reload.as_ref().and_then(|it| self.resolved_anew(&it.blueprint.config));
+        let Some((blueprint, reload)) = pending.and_then(|it| Some((it, self.reload.take()?)))
+        else {
+            return Ok(());
+        };
+        self.begin_reload(blueprint, reload.force, reload.reply)
+    }
+
+    fn resolved_anew(&self, config: &Config) -> Option<Arc<Blueprint>> {
+        let config = config.resolved_anew(&self.monitor.answers)?;
+        Some(Arc::new(Blueprint::new(config, Some(&self.balancer))))
     }
 
     fn follow_network(&mut self) -> Result<()> {
@@ -230,6 +263,7 @@ impl Engine {
             network: self.monitor.network.clone(),
             maps: self.data_plane.shared().clone(),
             now: self.kernel.now()?,
+            answers: self.monitor.answers.clone(),
             verdicts: self.monitor.verdicts.clone(),
             census: self.sweeper.census.clone(),
             interfaces: self.data_plane.interfaces(&self.balancer, &self.monitor.network),
@@ -252,6 +286,7 @@ impl Engine {
         force: bool,
         reply: Reply<()>,
     ) -> Result<()> {
+        let blueprint = self.resolved_anew(&blueprint.config).unwrap_or(blueprint);
         match self.balancer.reconfigure(&blueprint, force, self.kernel.now()?) {
             Ok(candidate) => {
                 let deadline = self.monitor.follow([&self.balancer, &candidate]);
@@ -265,13 +300,19 @@ impl Engine {
     fn finish_reload_if_ready(&mut self) {
         let is_ready = |r: &mut PendingReload| self.monitor.is_ready(r.deadline);
         if let Some(reload) = self.reload.take_if(is_ready) {
-            drop(reload.reply.send(self.reconfigure(&reload.blueprint, reload.force)));
+            let checked = self.check_backends(&reload.blueprint.config);
+            let reloaded = checked.and_then(|()| self.reconfigure(&reload.blueprint, reload.force));
+            drop(reload.reply.send(reloaded));
             self.follow_backends();
         }
     }
 
+    fn check_backends(&self, config: &Config) -> Result<()> {
+        config.check_answers(self.balancer.config(), &self.monitor.answers)?;
+        Ok(self.monitor.network.check_backends(config)?)
+    }
+
     fn reconfigure(&mut self, blueprint: &Arc<Blueprint>, force: bool) -> Result<()> {
-        self.monitor.network.check_backends(&blueprint.config)?;
         // Again, since health and drains may have changed during the wait.
         let next = self.balancer.reconfigure(blueprint, force, self.kernel.now()?)?;
         let obstacles = self.monitor.network.obstacles.clone();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use lb_core::{
+    discovery::Answers,
     events::Event,
     facts::{Observed, Verdicts},
     flows::Census,
@@ -39,6 +40,7 @@ pub struct Snapshot {
     pub network: Arc<Network>,
     pub maps: Arc<SharedMaps>,
     pub now: Now,
+    pub answers: Arc<Answers>,
     pub(super) verdicts: Arc<Verdicts>,
     pub(super) census: Arc<Census>,
     pub(super) interfaces: Vec<InterfaceStatus>,

@@ -1,10 +1,12 @@
-//! Gathers the facts about backends: their checks' verdicts, and the way to them.
+//! Gathers the facts about backends: which there are, their checks' verdicts, and the way to them.
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use lb_common::shared::Shared;
 use lb_core::{
+    config::Config,
+    discovery::{Answer, Answers, Question},
     facts::{Observed, Verdicts},
     network::{Network, Obstacle},
     state::Balancer,
@@ -13,6 +15,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::{select, sync::mpsc::UnboundedReceiver, time::Instant};
 
 use crate::{
+    discovery::Discovery,
     host::{PathReports, Wanted, Watcher},
     probes::{Prober, Verdict},
 };
@@ -24,6 +27,9 @@ pub struct Monitor {
     prober: Prober,
     inbox: UnboundedReceiver<Verdict>,
     watcher: Watcher,
+    discovery: Discovery,
+    found: UnboundedReceiver<(Question, Answer)>,
+    pub answers: Arc<Answers>,
     pub verdicts: Arc<Verdicts>,
     pub network: Arc<Network>,
 }
@@ -32,24 +38,42 @@ pub enum News {
     /// Of the backends at these addresses.
     Health(FxHashSet<IpAddr>),
     Network,
+    Answers,
 }
 
 impl Monitor {
     pub async fn start() -> Result<Self> {
         let (watcher, network) = Watcher::start().await?;
         let (prober, inbox) = Prober::new();
-        Ok(Self { prober, inbox, watcher, verdicts: Arc::default(), network })
+        let (discovery, found) = Discovery::new();
+        let (answers, verdicts) = Default::default();
+        Ok(Self { prober, inbox, watcher, discovery, found, answers, verdicts, network })
     }
 
     pub fn path_reports(&self) -> PathReports {
         self.watcher.path_reports()
     }
 
+    /// Returns when each of `config`'s questions has an answer. A failed lookup keeps the `last`.
+    pub async fn find_backends(&mut self, config: &Config, last: &Answers) -> Result<()> {
+        self.discovery.ask(config.questions().collect(), last);
+        while !self.has_answers() {
+            self.changed().await?;
+        }
+        Ok(())
+    }
+
+    fn has_answers(&self) -> bool {
+        self.discovery.questions().all(|question| self.answers.contains_key(question))
+    }
+
     /// Watches the backends of these states and no others. Returns a deadline for
     /// [`Monitor::is_ready`].
     pub fn follow<'a>(&mut self, states: impl IntoIterator<Item = &'a Balancer>) -> Instant {
         let (mut probes, mut wanted) = (FxHashMap::default(), Wanted::default());
+        let mut questions = FxHashSet::default();
         for balancer in states {
+            questions.extend(balancer.config().questions());
             balancer.add_probes(&mut probes);
             wanted.backends.extend(balancer.addresses());
             let config = balancer.config();
@@ -60,6 +84,8 @@ impl Monitor {
         Arc::make_mut(&mut self.verdicts).follow(&probes);
         self.prober.watch(probes);
         self.watcher.watch(wanted);
+        Arc::make_mut(&mut self.answers).retain(|question, _| questions.contains(question));
+        self.discovery.ask(questions, &self.answers);
         Instant::now() + slowest + FIRST_ROUND
     }
 
@@ -67,7 +93,9 @@ impl Monitor {
     /// deadline has passed. Without routes it is never ready, since all traffic would be dropped.
     pub fn is_ready(&self, deadline: Instant) -> bool {
         let is_complete = || self.verdicts.all_known() && Watcher::has_neighbours(&self.network);
-        (Instant::now() >= deadline || is_complete()) && self.watcher.has_routes(&self.network)
+        (Instant::now() >= deadline || is_complete())
+            && self.has_answers()
+            && self.watcher.has_routes(&self.network)
     }
 
     pub fn set_obstacles(&mut self, obstacles: BTreeSet<Obstacle>) {
@@ -90,13 +118,18 @@ impl Monitor {
 
     /// Takes all verdicts that are waiting, so a burst makes one switch. Safe to cancel.
     pub async fn changed(&mut self) -> Result<News> {
-        let mut burst = Vec::new();
+        let (mut burst, mut found) = (Vec::new(), Vec::new());
         select! {
             network = self.watcher.changed() => {
                 let obstacles = self.network.obstacles.clone();
                 self.network = network?;
                 self.set_obstacles(obstacles);
                 Ok(News::Network)
+            }
+            _ = self.found.recv_many(&mut found, usize::MAX) => {
+                let wanted = found.into_iter().filter(|(it, _)| self.discovery.is_asking(it));
+                Arc::make_mut(&mut self.answers).extend(wanted);
+                Ok(News::Answers)
             }
             _ = self.inbox.recv_many(&mut burst, usize::MAX) => {
                 let verdicts = Arc::make_mut(&mut self.verdicts);

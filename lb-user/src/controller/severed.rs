@@ -1,8 +1,8 @@
-//! Makes the clients of ended NAT connections fail at once, even those that only wait.
+//! Makes the clients of ended connections fail at once, even those that only wait.
 //!
 //! A reset counts only with the exact sequence number, which the table does not keep. But a
 //! client answers any segment outside its window with an ACK (RFC 9293, 3.10.7.4), and the XDP
-//! program answers that with the right reset.
+//! program, or the backend that has the flow now, answers that with the right reset.
 
 use std::{net::IpAddr, time::Duration};
 

@@ -29,7 +29,9 @@ pub async fn start(instance: &Instance, config: Config, force: bool) -> Result<(
     pins.create()?;
     let (mut inheritance, legacy) = Inheritance::find(pins, &kernel)?;
 
-    let blueprint = Arc::new(Blueprint::new(config, None));
+    let last_answers = legacy.as_ref().map(Legacy::answers).unwrap_or_default();
+    monitor.find_backends(&config, &last_answers).await?;
+    let blueprint = Arc::new(Blueprint::new(config.resolved(&monitor.answers), None));
     let now = kernel.now()?;
     let balancer = match &legacy {
         Some(legacy) => legacy.configure(&blueprint, force, now)?,

@@ -3,7 +3,7 @@
 
 use lb_common::{
     checksum::Sum,
-    flow::{Address, Family, Flow, flags},
+    flow::{Address, Family, Flow, TCP, UDP, flags},
     headers::{ETHERNET, Headers},
     image::Exit,
 };
@@ -34,6 +34,16 @@ checked_once! {
             set_macs(frame, &exit)
         };
         answer().is_some().into()
+    }
+}
+
+/// As a closed port would.
+#[inline(always)]
+pub fn refusal(frame: Frame, packet: &Headers) -> Option<()> {
+    match packet.protocol {
+        TCP => reset(frame, packet),
+        UDP => error(frame, Problem::closed_port(packet.flow.family)),
+        _ => None,
     }
 }
 

@@ -1,10 +1,62 @@
 //! Addresses and prefixes as they are written, and those that can never carry traffic.
 
-use std::net::IpAddr;
+use std::{fmt, net::IpAddr};
 
 use ipnet::IpNet;
 
-use super::{Result, value::Value, vocabulary::NOT_SUPPORTED};
+use super::{Listen, Result, value::Value};
+
+pub(super) enum Host {
+    Address(IpAddr),
+    /// In lower case.
+    Name(String),
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Address(address) => address.fmt(f),
+            Self::Name(name) => name.fmt(f),
+        }
+    }
+}
+
+/// A server, with a port if one is written. `read_address` may refuse some addresses.
+pub(super) fn host_and_port(
+    value: Value,
+    example: &str,
+    read_address: impl FnOnce(&str) -> Result<IpAddr>,
+) -> Result<(Host, Option<u16>)> {
+    let text = value.nonempty_text(example)?;
+    if text.contains("://") {
+        return Err(value.error(format!("is a URL; write {example}")));
+    }
+    let (host, port) = split_port(text);
+    let host = match is_host_name(host) {
+        true => Host::Name(checked_host_name(value, host)?),
+        false => Host::Address(read_address(host)?),
+    };
+    let read_port = |text: &str| {
+        let port = text.parse().ok().filter(|port| Listen::ALL_PORTS.contains(port));
+        port.ok_or_else(|| value.error("has an invalid port; write one from 1 to 65535, or none"))
+    };
+    Ok((host, port.map(read_port).transpose()?))
+}
+
+/// RFC 1035, 2.3.4.
+fn checked_host_name(value: Value, name: &str) -> Result<String> {
+    let relative = name.strip_suffix('.').unwrap_or(name);
+    if relative.len() > 253 || relative.split('.').any(|label| !(1..=63).contains(&label.len())) {
+        return Err(value.error(
+            "is not a valid host name, which has up to 253 bytes in labels of 1 to 63; correct it",
+        ));
+    }
+    Ok(name.to_lowercase())
+}
+
+pub(crate) fn can_be_backend(address: IpAddr) -> bool {
+    address.to_canonical() == address && special_kind(address).is_none() && !is_link_local(address)
+}
 
 /// Splits `host:port` or `[host]:port`. An IPv6 address without brackets has no port.
 pub(super) fn split_port(text: &str) -> (&str, Option<&str>) {
@@ -30,7 +82,7 @@ pub(super) fn unicast(value: Value, text: &str, example: &str) -> Result<IpAddr>
         } else if text.contains('%') {
             "has a zone; write a global or unique local address without one".to_owned()
         } else if is_host_name(text) {
-            format!("is a host name, which is {NOT_SUPPORTED}; write its IP address")
+            "is a host name; write its IP address".to_owned()
         } else {
             format!("has no valid IP address; write {example}")
         })
@@ -48,26 +100,32 @@ fn is_host_name(text: &str) -> bool {
 }
 
 fn require_unicast(value: Value, address: IpAddr) -> Result<()> {
-    let kind = match address {
-        _ if address.to_canonical() != address => {
-            let plain = address.to_canonical();
-            return Err(value.error(format!("is an IPv4-mapped address; write it as {plain}")));
-        }
-        _ if address.is_unspecified() => "the wildcard address",
-        _ if address.is_loopback() => "a loopback address",
-        _ if address.is_multicast() => "a multicast address",
-        IpAddr::V4(address) if address.is_broadcast() => "the broadcast address",
-        _ => return Ok(()),
-    };
+    let plain = address.to_canonical();
+    if plain != address {
+        return Err(value.error(format!("is an IPv4-mapped address; write it as {plain}")));
+    }
+    let Some(kind) = special_kind(address) else { return Ok(()) };
     Err(value.error(format!("is {kind}; write a specific address that other hosts can send to")))
 }
 
-pub(super) fn refuse_link_local(value: Value, address: IpAddr) -> Result<()> {
+fn special_kind(address: IpAddr) -> Option<&'static str> {
     match address {
-        IpAddr::V6(address) if address.is_unicast_link_local() => {
-            Err(value.error("is link-local; write a global or unique local address"))
-        }
-        _ => Ok(()),
+        _ if address.is_unspecified() => Some("the wildcard address"),
+        _ if address.is_loopback() => Some("a loopback address"),
+        _ if address.is_multicast() => Some("a multicast address"),
+        IpAddr::V4(address) if address.is_broadcast() => Some("the broadcast address"),
+        _ => None,
+    }
+}
+
+fn is_link_local(address: IpAddr) -> bool {
+    matches!(address, IpAddr::V6(address) if address.is_unicast_link_local())
+}
+
+pub(super) fn refuse_link_local(value: Value, address: IpAddr) -> Result<()> {
+    match is_link_local(address) {
+        true => Err(value.error("is link-local; write a global or unique local address")),
+        false => Ok(()),
     }
 }
 

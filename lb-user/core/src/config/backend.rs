@@ -3,11 +3,13 @@
 use rustc_hash::FxHashMap;
 
 use super::{
-    At, BackendConfig, ConfigError, Forward, Listen, Result, Scheduler, Slots, address, limits,
-    quic, slots,
+    At, BackendConfig, ConfigError, Forward, Listen, Result, Scheduler, Slots,
+    address::{self, Host},
+    limits, quic, slots,
     value::{Value, checked_name},
     vocabulary::{self, NOT_SUPPORTED},
 };
+use crate::discovery::Question;
 
 const EXAMPLE: &str = "an address such as \"10.0.0.11\"";
 
@@ -26,8 +28,14 @@ pub(super) fn read_all(
     }
     let backends = items.map(|item| {
         let item = item.labelled("backend");
-        let (backend, id) = (read(item, forward, scheduler)?, quic::read_id(item, id_length)?);
-        Ok(item.locate(BackendConfig { id, ..backend }))
+        let backend = read(item, forward, scheduler)?;
+        if backend.origin.is_some() && (scheduler == Scheduler::Slots || id_length.is_some()) {
+            return Err(item.error(
+                "is a host name, which may stand for several servers, while `slots` and `id` are \
+                 each one server's; write its address",
+            ));
+        }
+        Ok(item.locate(BackendConfig { id: quic::read_id(item, id_length)?, ..backend }))
     });
     let mut backends = backends.collect::<Result<Vec<_>>>()?;
     refuse_repeats(&backends)?;
@@ -72,35 +80,22 @@ fn read_endpoint(value: Value, forward: Forward) -> Result<BackendConfig> {
     if value.is_keyword("registered") {
         return Err(value.error(format!("is {NOT_SUPPORTED}; list the backends' addresses")));
     }
-    let text = value.nonempty_text(EXAMPLE)?;
-    if text.contains("://") {
-        return Err(value.error(format!("is a URL; write {EXAMPLE}")));
-    }
-    let (host, port) = address::split_port(text);
-    let address = address::unicast(value, host, EXAMPLE)?;
-    address::refuse_link_local(value, address)?;
+    let (host, port) = address::host_and_port(value, EXAMPLE, |text| {
+        let address = address::unicast(value, text, EXAMPLE)?;
+        address::refuse_link_local(value, address).map(|()| address)
+    })?;
     if port.is_some() && !forward.is_nat() {
         return Err(value.error(format!(
-            "has a port, which only NAT can change; write \"{address}\" and \
+            "has a port, which only NAT can change; write \"{host}\" and \
              have the backend listen on the service's port, or use forward = \"full-nat\""
         )));
     }
-    let read_port = |text: &str| {
-        text.parse().ok().filter(|port| Listen::ALL_PORTS.contains(port)).ok_or_else(|| {
-            value.error("has an invalid port; write one from 1 to 65535, or none for the client's")
-        })
-    };
-    let port = port.map(read_port).transpose()?;
-    let unnamed = BackendConfig {
-        name: String::new(),
-        address,
-        port,
-        weight: 1,
-        id: None,
-        is_backup: false,
-        slots: Slots::default(),
-    };
-    Ok(BackendConfig { name: unnamed.endpoint(), ..unnamed })
+    match host {
+        Host::Address(address) => Ok(BackendConfig::at(address, port)),
+        Host::Name(name) if name == "localhost" => Err(value
+            .error("is a loopback address; write a specific address that other hosts can send to")),
+        Host::Name(name) => Ok(BackendConfig::to_be_found(Question::Host(name.into()), port)),
+    }
 }
 
 /// `dnat` keeps the client's address, so it cannot change a packet's family.
@@ -108,7 +103,7 @@ pub(super) fn require_one_family(
     backends: &[At<BackendConfig>],
     listens: &[At<Listen>],
 ) -> Result<()> {
-    for backend in backends {
+    for backend in backends.iter().filter(|backend| backend.origin.is_none()) {
         if let Some(listen) =
             listens.iter().find(|listen| listen.address.is_ipv4() != backend.address.is_ipv4())
         {
@@ -128,19 +123,20 @@ fn refuse_repeats(backends: &[At<BackendConfig>]) -> Result<()> {
     let (mut endpoints, mut names) = (FxHashMap::default(), FxHashMap::default());
     let mut ids = FxHashMap::default();
     for At { value: backend @ BackendConfig { name, address, port, .. }, location } in backends {
-        let message = if let Some(first) = endpoints.insert((address, port), location) {
-            format!(
-                "backend {} is already listed at {first}; list it once, with a weight for \
+        let message =
+            if let Some(first) = endpoints.insert((address, port, &backend.origin), location) {
+                format!(
+                    "backend {} is already listed at {first}; list it once, with a weight for \
                  a larger share",
-                backend.endpoint()
-            )
-        } else if let Some(first) = names.insert(name, location) {
-            format!("backend name {name:?} is already used at {first}; rename one")
-        } else if let Some(first) = backend.id.and_then(|id| ids.insert(id, location)) {
-            format!("backend {name} has the id of the one at {first}; give each its own")
-        } else {
-            continue;
-        };
+                    backend.origin.as_ref().map_or_else(|| backend.endpoint(), Question::to_string)
+                )
+            } else if let Some(first) = names.insert(name, location).filter(|_| !name.is_empty()) {
+                format!("backend name {name:?} is already used at {first}; rename one")
+            } else if let Some(first) = backend.id.and_then(|id| ids.insert(id, location)) {
+                format!("backend {name} has the id of the one at {first}; give each its own")
+            } else {
+                continue;
+            };
         return Err(ConfigError::at(location, message));
     }
     Ok(())

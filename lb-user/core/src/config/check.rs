@@ -47,7 +47,7 @@ impl Targets<'_> {
         self.backends[0].port.filter(|_| self.backends.iter().all(|it| it.port.is_some()))
     }
 
-    fn default_check(self, kind: CheckKind) -> Check {
+    pub fn default_check(self, kind: CheckKind) -> Check {
         let follows_backend_port =
             kind != CheckKind::Ping && self.backends.iter().any(|it| it.port.is_some());
         let second = Duration::from_secs(1);

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Check, Slots};
+use crate::discovery::Question;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -42,10 +43,13 @@ pub struct ServiceConfig {
     pub forward: Forward,
     /// In file order.
     pub backends: Vec<At<BackendConfig>>,
+    /// The list as it was written, if any of it must be found. `backends` has what has been.
+    pub templates: Vec<At<BackendConfig>>,
     pub scheduler: Scheduler,
     pub hash: Hash,
     pub sticky: Option<Duration>,
     pub min_up: u16,
+    pub when_down: WhenDown,
     pub slow_start: Option<Duration>,
     pub table_size: u32,
     /// Empty for `"none"`.
@@ -84,6 +88,8 @@ pub struct BackendConfig {
     pub is_backup: bool,
     /// With the `slots` scheduler, whether they were written or split evenly.
     pub slots: Slots,
+    /// How it is found, if the file does not give its address.
+    pub origin: Option<Question>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +102,27 @@ pub enum Role {
 }
 
 impl BackendConfig {
+    /// With the default name and weight.
+    pub(super) fn at(address: IpAddr, port: Option<u16>) -> Self {
+        let (name, slots) = Default::default();
+        let unnamed = Self {
+            name,
+            address,
+            port,
+            weight: 1,
+            id: None,
+            is_backup: false,
+            slots,
+            origin: None,
+        };
+        Self { name: unnamed.endpoint(), ..unnamed }
+    }
+
+    /// A template, which has no address, and by default no name.
+    pub(super) fn to_be_found(origin: Question, port: Option<u16>) -> Self {
+        Self { name: String::new(), origin: Some(origin), ..Self::at([0; 4].into(), port) }
+    }
+
     pub fn role(&self) -> Role {
         match self.is_backup {
             false => Role::Primary,
@@ -206,10 +233,12 @@ pub enum Scheduler {
     Random,
     LeastConn,
     TwoChoices,
+    Failover,
 }
 
 impl Scheduler {
-    pub const ALL: [Self; 8] = [
+    /// Those that share flows out among backends.
+    pub const SPREADING: [Self; 8] = [
         Self::Maglev,
         Self::Ring,
         Self::Modulo,
@@ -230,17 +259,26 @@ impl Scheduler {
             Self::Random => "random",
             Self::LeastConn => "least-conn",
             Self::TwoChoices => "two-choices",
+            Self::Failover => "failover",
         }
     }
 
     /// Whether it is only a way to fill the table.
     pub fn hashes(self) -> bool {
-        matches!(self, Self::Maglev | Self::Ring | Self::Modulo | Self::Slots)
+        matches!(self, Self::Maglev | Self::Ring | Self::Modulo | Self::Slots | Self::Failover)
     }
 
     pub fn counts_connections(self) -> bool {
         matches!(self, Self::LeastConn | Self::TwoChoices)
     }
+}
+
+/// What becomes of new flows while fewer backends are healthy than `min_up`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhenDown {
+    Spread,
+    Reject,
+    Drop,
 }
 
 /// What picks a slot.

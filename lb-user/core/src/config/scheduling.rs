@@ -1,18 +1,59 @@
-//! A service's `scheduler`, `hash`, `sticky`, `min_up` and `slow_start`, and which go together.
+//! A service's `scheduler`, `hash`, `sticky`, `min_up`, `when_down` and `slow_start`, and which go
+//! together.
 
 use std::time::Duration;
 
 use lb_common::key::{KeyEnd, LONGEST};
 
 use super::{
-    At, BackendConfig, Hash, Listen, Protocol, Result, Role, Scheduler, limits, table::Table,
-    value::Value, vocabulary,
+    At, BackendConfig, Hash, Listen, Protocol, RedisRole, Result, Role, Scheduler, WhenDown,
+    limits, table::Table, value::Value, vocabulary,
 };
 
 const KEY_EXAMPLE: &str = "{ offset = 0, length = 8 } or { until = \":\" }";
 
-pub(super) fn read_scheduler(value: Value) -> Result<Scheduler> {
-    value.keyword(&Scheduler::ALL.map(|scheduler| (scheduler.name(), scheduler)), &["failover"])
+/// `role` is that of the service's `sentinel`.
+pub(super) fn read_scheduler(table: Table, role: Option<RedisRole>) -> Result<Scheduler> {
+    let is_primary = role == Some(RedisRole::Primary);
+    let default = if is_primary { Scheduler::Failover } else { Scheduler::Maglev };
+    let scheduler = table.get_or("scheduler", default, |value| {
+        let all = Scheduler::SPREADING.into_iter().chain([Scheduler::Failover]);
+        match value.keyword(&all.map(|it| (it.name(), it)).collect::<Vec<_>>(), &[])? {
+            scheduler if is_primary && scheduler != default => {
+                Err(value.error("does not apply to a primary, which is one server; remove it"))
+            }
+            Scheduler::Slots if role.is_some() => {
+                Err(value.error("needs shards, which replicas are not; remove it"))
+            }
+            scheduler => Ok(scheduler),
+        }
+    })?;
+    match ["hash", "sticky", "slow_start"].iter().find_map(|key| table.get(key)) {
+        Some(value) if scheduler == Scheduler::Failover => {
+            Err(value.error("has no effect with failover, which sends to one backend; remove it"))
+        }
+        _ => Ok(scheduler),
+    }
+}
+
+/// A server in the wrong role is worse than none, so those services refuse by default.
+pub(super) fn read_when_down(
+    table: Table,
+    scheduler: Scheduler,
+    has_sentinel: bool,
+) -> Result<WhenDown> {
+    use WhenDown::{Drop, Reject, Spread};
+    let is_failover = scheduler == Scheduler::Failover;
+    table.get_or("when_down", if is_failover || has_sentinel { Reject } else { Spread }, |value| {
+        let choices = [("spread", Spread), ("reject", Reject), ("drop", Drop)];
+        match value.keyword(&choices, &["withdraw"])? {
+            Spread if is_failover => Err(value.error(
+                "would send to several backends, which failover never does; write \"reject\" or \
+                 \"drop\"",
+            )),
+            when_down => Ok(when_down),
+        }
+    })
 }
 
 pub(super) fn read_hash(
@@ -82,7 +123,7 @@ pub(super) fn read_min_up(value: Value, backends: &[At<BackendConfig>]) -> Resul
     let min_up = value.integer(1..=limits::BACKENDS_PER_SERVICE as u16)?;
     // A shard and its own backup count as one.
     let most = backends.iter().filter(|backend| backend.role() != Role::StandIn).count();
-    if usize::from(min_up) > most {
+    if usize::from(min_up) > most && backends.iter().all(|backend| backend.origin.is_none()) {
         return Err(value.error(format!(
             "is more than the service has backends, so it would always be down; write at most {most}"
         )));

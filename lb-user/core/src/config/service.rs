@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::{
     Forward, Hash, IdleTimeout, Result, Scheduler, ServiceConfig, Track, address, backend, check,
-    limits, listen, quic, scheduling, table::Table, table_size, value::Value, vocabulary,
+    limits, listen, quic, scheduling, sentinel, table::Table, table_size, value::Value, vocabulary,
 };
 
 const DEFAULT_IDLE_TIMEOUT: IdleTimeout =
@@ -27,14 +27,20 @@ pub(super) fn read(name: &str, table: Table) -> Result<ServiceConfig> {
         .map(|item| listen::read(item).map(|listen| item.locate(listen)))
         .collect::<Result<Vec<_>>>()?;
     let forward = read_forward(table.require("forward", &owner, MODES_EXAMPLE)?)?;
-    let backends = table.require("backends", &owner, "[\"ADDRESS\", ...]")?;
+    let sentinel = sentinel::read(table, forward, &listens)?;
     let quic_id_length =
         table.get("quic_lb").map(|value| quic::read_id_length(value, &listens)).transpose()?;
-    let scheduler = table.get_or("scheduler", Scheduler::Maglev, scheduling::read_scheduler)?;
+    let scheduler = scheduling::read_scheduler(table, sentinel.as_ref().map(|it| it.role))?;
     let hash =
         table.get_or("hash", Hash::Flow, |it| scheduling::read_hash(it, scheduler, &listens))?;
     let sticky = scheduling::read_sticky(table, hash)?;
-    let backends = backend::read_all(backends, forward, scheduler, quic_id_length)?;
+    let backends = match &sentinel {
+        Some(sentinel) => vec![sentinel.template.clone()],
+        None => {
+            let list = table.require("backends", &owner, "[\"ADDRESS\", ...]")?;
+            backend::read_all(list, forward, scheduler, quic_id_length)?
+        }
+    };
     if forward == Forward::Dnat {
         backend::require_one_family(&backends, &listens)?;
     }
@@ -48,6 +54,7 @@ pub(super) fn read(name: &str, table: Table) -> Result<ServiceConfig> {
         hash,
         sticky,
         min_up: table.get_or("min_up", 1, |it| scheduling::read_min_up(it, &backends))?,
+        when_down: scheduling::read_when_down(table, scheduler, sentinel.is_some())?,
         slow_start: table.get_or("slow_start", None, scheduling::read_optional)?,
         table_size: table_size::read(table.get("table_size"), scheduler, weighted)?,
         sources: table.get_or("source", Vec::new(), |list| read_sources(list, forward))?,
@@ -55,14 +62,21 @@ pub(super) fn read(name: &str, table: Table) -> Result<ServiceConfig> {
         idle_timeout: table.get_or("idle_timeout", DEFAULT_IDLE_TIMEOUT, read_idle_timeout)?,
         drain_timeout: table.get_or("drain_timeout", DEFAULT_DRAIN_TIMEOUT, grace)?,
         down_grace: table.get_or("down_grace", DEFAULT_DOWN_GRACE, grace)?,
-        checks: match table.get("check") {
-            Some(list) => check::read_all(list, targets)?,
-            None => check::defaults(targets)?,
+        checks: match (table.get("check"), &sentinel) {
+            (Some(list), None) => check::read_all(list, targets)?,
+            (Some(list), Some(it)) => it.with_role_check(&check::read_all(list, targets)?, targets),
+            (None, Some(it)) => it.with_role_check(&[], targets),
+            (None, None) => check::defaults(targets)?,
         },
         quic_id_length,
         listens,
         forward,
-        backends,
+        backends: backends.iter().filter(|it| it.origin.is_none()).cloned().collect(),
+        templates: if backends.iter().any(|it| it.origin.is_some()) {
+            backends
+        } else {
+            Vec::new()
+        },
     })
 }
 
@@ -105,6 +119,8 @@ fn read_track(
     let recorder = match () {
         () if forward.is_nat() => Some("NAT"),
         () if is_sticky => Some("`sticky`"),
+        // So that it knows whom to reset.
+        () if scheduler == Scheduler::Failover => Some("failover"),
         () => (!scheduler.hashes()).then_some(scheduler.name()),
     };
     let default = if recorder.is_some() { Track::Always } else { Track::OnChange };

@@ -46,8 +46,16 @@ pub(super) const SERVICE: Keys = Keys {
         "idle_timeout",
         "drain_timeout",
         "down_grace",
+        "sentinel",
+        "when_down",
     ],
-    unsupported: &["sentinel", "when_down"],
+    unsupported: &[],
+};
+
+pub(super) const SENTINEL: Keys = Keys {
+    place: "in sentinel",
+    known: &["nodes", "master", "role", "password_file", "sentinel_password_file"],
+    unsupported: &[],
 };
 
 pub(super) const BACKEND: Keys = Keys {

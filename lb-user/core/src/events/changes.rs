@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{CUT, Event, GONE};
 use crate::{
-    config::Protocol,
+    config::{Protocol, Scheduler, WhenDown},
     state::{Balancer, Condition, Member, Service},
 };
 
@@ -19,6 +19,16 @@ pub fn changes(before: Option<&Balancer>, after: &Balancer) -> Vec<Event> {
         }
         let old = old.map(|old| &**old);
         add_backends(old, service, &mut events);
+        let (previous, primary) = (old.and_then(Service::primary), service.primary());
+        let place = |member: Option<&Member>| member.map(|member| (member.address, member.port));
+        if place(previous) != place(primary) && service.config.scheduler == Scheduler::Failover {
+            events.push(Event::Primary {
+                service: service.state.name.clone(),
+                backend: primary.map(|member| member.name.clone()),
+                address: primary.map(|member| member.address),
+                previous: previous.map(|member| member.name.clone()),
+            });
+        }
         if old.is_some_and(|old| old.is_down) != service.is_down {
             events.push(Event::Service {
                 service: service.state.name.clone(),
@@ -59,5 +69,10 @@ fn add_backends(old: Option<&Service>, service: &Service, events: &mut Vec<Event
 fn why_down(service: &Service) -> String {
     let min_up = service.config.min_up;
     let plural = if min_up == 1 { "" } else { "s" };
-    format!("it lacks {min_up} healthy backend{plural} in rotation, so it tries all that are")
+    let effect = match service.config.when_down {
+        WhenDown::Spread => "tries all that are",
+        WhenDown::Reject => "refuses new flows",
+        WhenDown::Drop => "drops new flows",
+    };
+    format!("it lacks {min_up} healthy backend{plural} in rotation, so it {effect}")
 }

@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::{FlowTable, Tables, Translations, loads::Recount};
 use crate::{
+    config::Protocol,
     state::{Balancer, LaneState, Member, Recording, Service},
     time::Now,
 };
@@ -80,6 +81,10 @@ impl LaneCensus {
         Self { flows: vec![0; state.members.len()], generations, slots }
     }
 
+    fn is_cut(&self, (number, generation): (Number, u8)) -> bool {
+        self.generations.get(number.index()) != Some(&Some(generation))
+    }
+
     pub fn is_occupied(&self, slot: u32) -> bool {
         self.slots.get(slot as usize) == Some(&SlotCensus::HeldAndOccupied)
     }
@@ -111,7 +116,7 @@ impl Sweep {
 
     /// Sweeps some of [`Tables::lines`]. `in_force` must stay in force until this returns.
     ///
-    /// Returns the NAT connections that it ended, whose clients do not know yet.
+    /// Returns the connections that it ended, whose clients do not know yet.
     pub fn run(&mut self, in_force: &Balancer, tables: Tables, lines: Range<usize>) -> Vec<Flow> {
         for (index, census) in self.census.services.iter_mut().enumerate() {
             let current = in_force.services.get(index);
@@ -123,33 +128,47 @@ impl Sweep {
             });
         }
         let buckets = tables.tracked.buckets.len();
-        self.sweep_tracked(
+        let mut severed = self.sweep_tracked(
             tables.tracked,
             lines.start.min(buckets)..lines.end.min(buckets),
             tables.nat.now,
         );
-        self.sweep_nat(
-            &tables.nat,
-            lines.start.saturating_sub(buckets)..lines.end.saturating_sub(buckets),
-        )
+        let records = lines.start.saturating_sub(buckets)..lines.end.saturating_sub(buckets);
+        severed.extend(self.sweep_nat(&tables.nat, records));
+        severed
     }
 
-    fn sweep_tracked(&mut self, table: FlowTable, buckets: Range<usize>, now: Now) {
+    fn sweep_tracked(&mut self, table: FlowTable, buckets: Range<usize>, now: Now) -> Vec<Flow> {
+        let mut severed = Vec::new();
         table.entries(buckets).for_each(|cell| {
             let ((lane, slot), entry) = (cell.lane_and_slot(), cell.entry);
             let backend = (entry.number(), entry.generation());
+            let is_fresh = !cell.age().is_expired(now.moment.tick());
+            let is_needed = is_fresh && self.is_needed(lane, backend, Some(slot));
+            let connection =
+                (!is_needed && entry.is_live() && self.is_cut_connection(lane, backend))
+                    .then(|| cell.key().flow());
             // A packet that changes the entry meanwhile makes the erasure fail. It is then kept.
-            let is_kept = (!cell.age().is_expired(now.moment.tick())
-                && self.is_needed(lane, backend, Some(slot)))
-                || !cell.erase();
+            let is_kept = is_needed || !cell.erase();
             if is_kept {
                 self.count(lane, backend.0, Some(slot));
+            } else {
+                severed.extend(connection);
             }
             if self.recount_of(lane, backend.0).is_some() {
                 let is_live = is_kept && !give_up_handshake(&cell, now);
                 self.recount(lane, backend.0, entry.is_live(), is_live);
             }
         });
+        severed
+    }
+
+    fn is_cut_connection(&self, lane: u32, backend: (Number, u8)) -> bool {
+        self.lanes.get(&lane).is_some_and(|&(service, nth)| {
+            let census = &self.census.services[service];
+            census.service.state.lanes[nth].protocol == Protocol::Tcp
+                && census.lanes[nth].is_cut(backend)
+        })
     }
 
     fn sweep_nat(&mut self, table: &Translations, records: Range<usize>) -> Vec<Flow> {
@@ -185,7 +204,7 @@ impl Sweep {
         let Some(&(service, nth)) = self.lanes.get(&lane) else { return lane >= self.next_lane };
         let census = &self.census.services[service];
         let lane = &census.lanes[nth];
-        let is_cut = lane.generations.get(number.index()) != Some(&Some(generation));
+        let is_cut = lane.is_cut((number, generation));
         // Without its entry, a held slot's flow goes to `current`.
         let is_redundant = slot.is_some_and(|slot| {
             lane.slots.get(slot as usize).is_some_and(|slot| *slot != SlotCensus::Other)

@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytemuck::Zeroable;
 use lb_common::{
-    image::{BLOCK_ALIGN, Backend, Extras, Lane, Number, Slot},
+    image::{BLOCK_ALIGN, Backend, Extras, Lane, Number, Route, Slot},
     key::KeyRule,
     schedule::{Schedule, Sticky},
 };
@@ -22,7 +22,7 @@ use super::{
     space::Space,
 };
 use crate::{
-    config::{Hash, Protocol, Scheduler, ServiceConfig},
+    config::{Hash, Protocol, Scheduler, ServiceConfig, WhenDown},
     state::{LaneState, Recording, Service, Unsettled},
     time::Hz,
 };
@@ -137,6 +137,9 @@ impl<'a> ServiceBlock<'a> {
         let manifest_start = block.start + tables_length;
         put(bytes, manifest_start, &manifest);
 
+        let rejects = self.service.config.when_down == WhenDown::Reject;
+        let route = if rejects { Route::REJECT } else { Route::NO_BACKEND };
+        let vacancy = Backend { route, ..Backend::zeroed() };
         let mut lanes = Vec::new();
         for (lane_state, layout) in state.lanes.iter().zip(layouts) {
             let lane = self.lane(lane_state, layout.slots(block.start, table_size));
@@ -149,11 +152,7 @@ impl<'a> ServiceBlock<'a> {
                         sources.list(m, block.start + sources_start),
                     )
                 });
-                put(
-                    bytes,
-                    lane.backend_offset(Number(number)),
-                    &[backend.unwrap_or(Backend::zeroed())],
-                );
+                put(bytes, lane.backend_offset(Number(number)), &[backend.unwrap_or(vacancy)]);
             }
             write_slots(bytes, &lane, &state.table, &lane_state.unsettled);
             put(bytes, block.start + layout.unsettled, &lane_state.unsettled);

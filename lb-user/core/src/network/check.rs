@@ -81,7 +81,8 @@ impl Network {
     pub fn check_backends(&self, config: &Config) -> Result<(), ConfigError> {
         self.check_owned(config)?;
         for service in &config.services {
-            for backend in &service.backends {
+            // One that was found is only down, with the reason.
+            for backend in service.backends.iter().filter(|backend| backend.origin.is_none()) {
                 let Err(why) = self.next_hop(backend.address, service.forward, &config.interfaces)
                 else {
                     continue;

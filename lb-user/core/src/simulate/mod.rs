@@ -87,7 +87,8 @@ pub fn run(config: &Config, question: Question, stopwatch: Stopwatch) -> Result<
 
     let trial = trial::Trial { before: &before, after: &after, traffic, stopwatch };
     let (mut schedulers, mut skipped) = (Vec::new(), Vec::new());
-    for scheduler in Scheduler::ALL.into_iter().filter(|it| named.is_empty() || named.contains(it))
+    for scheduler in
+        Scheduler::SPREADING.into_iter().filter(|it| named.is_empty() || named.contains(it))
     {
         // What the service's own scheduler refuses cannot be done at all.
         let is_optional = named.is_empty() && scheduler != service.scheduler;

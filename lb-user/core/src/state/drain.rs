@@ -36,6 +36,7 @@ pub struct UnknownName {
 impl Member {
     pub fn answers_to(&self, name: &str) -> bool {
         *self.name == *name
+            || self.host.as_ref().is_some_and(|host| host.eq_ignore_ascii_case(name))
             || name.parse::<IpAddr>() == Ok(self.address)
             || self.port.is_some_and(|port| name.parse() == Ok(SocketAddr::new(self.address, port)))
     }

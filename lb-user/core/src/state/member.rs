@@ -12,7 +12,7 @@ use lb_common::{counters::CounterId, tracking::Entry};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    config::{BackendConfig, Check, Forward, Hash, Protocol, ServiceConfig},
+    config::{BackendConfig, Check, Forward, Hash, Protocol, Scheduler, ServiceConfig},
     health::Health,
     network::{NextHop, NoPath},
     table::Portion,
@@ -27,6 +27,7 @@ pub struct Setup {
     pub sources: Vec<IpNet>,
     pub hash: Hash,
     pub quic_id_length: Option<u8>,
+    pub is_failover: bool,
 }
 
 impl Setup {
@@ -58,6 +59,8 @@ pub struct Member {
     pub address: IpAddr,
     pub port: Option<u16>,
     pub weight: u16,
+    /// The host name that it was found by.
+    pub host: Option<Arc<str>>,
     /// Its server ID in QUIC's connection IDs.
     pub(crate) id: Option<u128>,
     /// While it is leaving and has an ID: its packets so far, and when that count last rose.
@@ -122,6 +125,7 @@ impl Member {
             address: backend.address,
             port: backend.port,
             weight: backend.weight,
+            host: None,
             id: backend.id,
             heard: None,
             counter,
@@ -147,12 +151,20 @@ impl Member {
         self.checked.as_ref().is_some_and(Health::is_up) && self.next_hop.is_ok()
     }
 
-    /// Why it is not healthy.
+    /// How much of its share its checks' replies ask for.
+    pub(super) fn reported(&self) -> Portion {
+        self.checked.as_ref().map_or(Portion::NONE, Health::portion)
+    }
+
+    /// Why it is not healthy, or takes no new flows by its own wish.
     pub fn fault(&self) -> Option<String> {
         match (&self.next_hop, &self.checked) {
             (Err(why), _) => Some(why.to_string()),
             (Ok(_), Some(Health::Down(reason))) => Some(reason.to_string()),
             (Ok(_), None) => Some("its first check has not finished".to_owned()),
+            (Ok(_), Some(Health::Loaded(Portion::NONE))) => {
+                Some("it says so in reply to its check".to_owned())
+            }
             (Ok(_), Some(Health::Up | Health::Loaded(_))) => None,
         }
     }
@@ -196,18 +208,29 @@ impl Member {
     }
 
     /// Follows up on whether it is given new flows, and returns when it will next be cut.
-    pub(super) fn advance(&mut self, portion: Portion, config: &ServiceConfig, now: Now) -> Moment {
+    pub(super) fn advance(
+        &mut self,
+        portion: Portion,
+        has_takers: bool,
+        config: &ServiceConfig,
+        now: Now,
+    ) -> Moment {
         (self.portion, self.fit) = (portion, self.fit.filter(|_| !self.is_removed()));
         let takes_new = self.takes_new();
         self.empty &= !takes_new;
         let failing = !takes_new && !self.is_healthy();
         self.failing = failing.then(|| self.failing.unwrap_or(now.moment));
 
+        // A primary that is only drained keeps its connections until it has a successor.
+        let is_ousted = config.scheduler == Scheduler::Failover
+            && !takes_new
+            && (has_takers || failing || self.is_removed() || self.is_cut(Protocol::Tcp));
+
         let mut due = Moment::NEVER;
         for protocol in [Protocol::Tcp, Protocol::Udp] {
             let deadline = self.cut_deadline(protocol, config, now.hz);
             let cut = &mut self.cuts[protocol as usize];
-            let was_cut = std::mem::replace(&mut cut.in_force, deadline <= now.moment);
+            let was_cut = std::mem::replace(&mut cut.in_force, is_ousted || deadline <= now.moment);
             if !cut.in_force {
                 due = due.min(deadline);
             } else if !was_cut {
@@ -252,7 +275,8 @@ impl Member {
         let condition = match self.leaving {
             Some(_) if self.empty => Condition::Drained,
             Some(_) => Condition::Draining,
-            None if self.is_healthy() => Condition::Up,
+            None if self.is_healthy() && self.reported().is_any() => Condition::Up,
+            None if self.is_healthy() => Condition::Draining,
             None => Condition::Down,
         };
         if std::mem::replace(&mut self.condition, condition) != condition {

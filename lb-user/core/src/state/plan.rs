@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -14,6 +15,7 @@ use super::{
 };
 use crate::{
     config::{At, BackendConfig, Check, Config, Forward, ServiceConfig, gaps},
+    discovery::Question,
     facts::Facts,
     health::Health,
     network::{Network, NextHop, NoPath},
@@ -122,6 +124,7 @@ fn top_level_changes(old: &Config, new: &Config) -> Vec<String> {
         ("claim", old.claim != new.claim),
         ("hash_seed_file", old.seed != new.seed),
         ("max_flows", old.max_flows != new.max_flows),
+        ("notify", old.notify != new.notify),
     ])
 }
 
@@ -133,6 +136,7 @@ fn service_changes(old: &ServiceConfig, new: &ServiceConfig) -> Vec<String> {
         ("hash", old.hash != new.hash),
         ("sticky", old.sticky != new.sticky),
         ("min_up", old.min_up != new.min_up),
+        ("when_down", old.when_down != new.when_down),
         ("slow_start", old.slow_start != new.slow_start),
         ("table_size", old.table_size != new.table_size),
         ("check", old.checks != new.checks),
@@ -146,6 +150,17 @@ fn service_changes(old: &ServiceConfig, new: &ServiceConfig) -> Vec<String> {
     if old.name != new.name {
         changes.insert(0, format!("renamed from {}", old.name));
     }
+    let questions = |service: &ServiceConfig| -> Vec<_> {
+        service.templates.iter().filter_map(|template| template.origin.clone()).collect()
+    };
+    let (before, after) = (questions(old), questions(new));
+    let only_in = |these: &[Question], others: &[Question], change: &str| -> Vec<_> {
+        let others: FxHashSet<_> = others.iter().collect();
+        let only = these.iter().filter(|question| !others.contains(question));
+        only.map(|question| format!("lookup of {question} {change}")).collect()
+    };
+    changes
+        .extend([only_in(&after, &before, "added"), only_in(&before, &after, "removed")].concat());
     let mut gone: BTreeMap<&str, &BackendConfig> =
         old.backends.iter().map(|backend| (backend.name.as_str(), &backend.value)).collect();
     for backend in &new.backends {

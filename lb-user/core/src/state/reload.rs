@@ -15,6 +15,7 @@ use super::{
 use crate::{
     columns::Columns,
     config::{Listen, Protocol, Scheduler, Seed, ServiceConfig, Track},
+    discovery::{Answers, Question},
     table::Fills,
     time::{Moment, Now},
 };
@@ -48,6 +49,18 @@ impl Default for Legacy {
 }
 
 impl Legacy {
+    /// What each host name last stood for.
+    pub fn answers(&self) -> Answers {
+        let mut answers = Answers::default();
+        for (_, member) in self.services.iter().flat_map(ServiceState::members) {
+            if let Some(host) = member.host.clone().filter(|_| !member.is_removed()) {
+                let answer = answers.entry(Question::Host(host)).or_default();
+                answer.endpoints.insert((member.address, None));
+            }
+        }
+        answers
+    }
+
     /// The result must take a [`Balancer::step`] before it is put in force.
     pub fn configure(
         &self,
@@ -106,6 +119,9 @@ pub(super) fn breaking_key(
     config: &ServiceConfig,
     reseeded: bool,
 ) -> Option<&'static str> {
+    if config.scheduler == Scheduler::Failover && !old.setup.is_failover {
+        return Some("`scheduler` to failover");
+    }
     match (old.setup.forward.is_nat(), config.forward.is_nat()) {
         (true, true) => return None,
         (false, false) => {}
@@ -194,6 +210,7 @@ impl<'a> Reload<'a> {
                 sources: config.sources.clone(),
                 hash: config.hash,
                 quic_id_length: config.quic_id_length,
+                is_failover: config.scheduler == Scheduler::Failover,
             }),
             counters: match old {
                 Some(old) => old.counters,
@@ -247,6 +264,7 @@ impl<'a> Reload<'a> {
                 .get_or_insert_with(|| Member::new(backend, self.columns.take(1), self.now));
             member.name = backend.name.as_str().into();
             (member.weight, member.id) = (backend.weight, backend.id);
+            member.host = backend.origin.as_ref().and_then(Question::host).cloned();
             if member.removed.take().is_some() {
                 member.leaving = None;
             }

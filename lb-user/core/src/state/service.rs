@@ -78,6 +78,12 @@ impl Service {
         listed.chain(self.members().filter(|(_, member)| member.is_removed()))
     }
 
+    /// The one backend that `failover` sends to.
+    pub fn primary(&self) -> Option<&Member> {
+        let chosen = self.members().map(|(_, member)| member).find(|member| member.takes_new());
+        chosen.filter(|_| self.config.scheduler == Scheduler::Failover)
+    }
+
     pub(crate) fn setup_of<'a>(&'a self, member: &'a Member) -> &'a Setup {
         member.removed.as_ref().unwrap_or(&self.state.setup)
     }
@@ -149,10 +155,13 @@ impl Service {
                 is_reachable: member.next_hop.is_ok(),
                 is_healthy: member.is_healthy(),
                 grown,
+                reported: member.reported(),
+                is_incumbent: member.takes_new(),
                 stand_in: fills.stand_in(position).map(|position| position.index() - 1),
             });
         }
-        let admission = admit(&candidates, config.min_up);
+        let admission = admit(&candidates, config);
+        let has_takers = admission.portions.iter().any(|portion| portion.is_any());
         let mut portions = vec![Portion::NONE; state.members.len()];
         numbers[1..]
             .iter()
@@ -160,8 +169,9 @@ impl Service {
             .for_each(|(number, it)| portions[number.index()] = it);
         self.is_down = admission.is_down;
         let members = state.members.iter_mut().zip(portions);
-        let dues = members
-            .filter_map(|(member, portion)| Some(member.as_mut()?.advance(portion, config, now)));
+        let dues = members.filter_map(|(member, portion)| {
+            Some(member.as_mut()?.advance(portion, has_takers, config, now))
+        });
         dues.fold(due, Moment::min)
     }
 

@@ -127,12 +127,8 @@ fn what_is_not_built_is_never_ignored() {
     for key in ["http", "announce", "sync", "cluster"] {
         assert_refused(parse(&format!("interface = 'a'\n[{key}]")), "turnout.toml:2", expected);
     }
-    let keys = "sentinel when_down";
-    let mut lines: Vec<_> = keys.split(' ').map(|key| format!("{key} = 1")).collect();
-    lines.extend(["registered", "web-1.example.com:80"].map(|it| format!("backends = '{it}'")));
-    lines.push("scheduler = 'failover'".to_owned());
-    for line in lines {
-        assert_lines_refused(&[(&line, expected)]);
+    for line in ["backends = 'registered'", "when_down = 'withdraw'"] {
+        assert_lines_refused(&[(line, expected)]);
     }
 }
 

@@ -7,7 +7,7 @@ const UDP: &str = "listen = '192.0.2.10:8125/udp'";
 
 #[test]
 fn what_does_not_hash_records_every_flow() {
-    for scheduler in Scheduler::ALL {
+    for scheduler in Scheduler::SPREADING {
         let service = service_with(&format!("scheduler = '{}'", scheduler.name().to_uppercase()));
         assert_eq!(
             (service.scheduler, service.track == Track::OnChange),

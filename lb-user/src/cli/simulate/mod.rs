@@ -113,8 +113,8 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn scheduler() -> impl TypedValueParser<Value = Scheduler> {
-    PossibleValuesParser::new(Scheduler::ALL.map(Scheduler::name)).map(|name| {
-        let mut all = Scheduler::ALL.into_iter();
+    PossibleValuesParser::new(Scheduler::SPREADING.map(Scheduler::name)).map(|name| {
+        let mut all = Scheduler::SPREADING.into_iter();
         all.find(|it| it.name().eq_ignore_ascii_case(&name)).expect("clap took it from this list")
     })
 }

@@ -4,17 +4,18 @@ use core::hint::black_box;
 
 use lb_common::{
     counters::DropReason,
-    image::{Directory, Lane},
+    image::{Directory, Lane, Number, Route},
     nat::{Offer, Search},
 };
 
 use super::{options, request};
 use crate::{
+    answer,
     frame::{Frame, checked_once},
     maps::{self, Flat, Mapped, Paged, Stage},
     rare::lane_of,
     scratch::Scratch,
-    verdict::{Action, drop},
+    verdict::{Action, answered, drop},
 };
 
 /// How often a SYN may be sent again by the balancer.
@@ -43,7 +44,11 @@ pub fn open<M: Mapped>(frame: Frame) -> Option<Action> {
     if let Err(reason) =
         request(&image, directory, lane, packet, *wish).begin(&mut nat.opening.search)
     {
-        return Some(drop(frame, lane.counters, reason));
+        let dropped = drop(frame, lane.counters, reason);
+        let rejects = reason == DropReason::NoBackend
+            && lane.backend(&image, Number::NONE).is_some_and(|it| it.route == Route::REJECT);
+        let refusal = if rejects { answer::refusal(frame, packet) } else { None };
+        return Some(answered(frame, refusal, dropped));
     }
     let draw = if M::IS_FLAT { draw_flat } else { draw_paged };
     (0..black_box(Search::DRAWS)).find(|number| draw(frame, *number) != 0);

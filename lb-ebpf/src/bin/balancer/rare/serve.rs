@@ -8,13 +8,14 @@ use lb_common::{
 };
 
 use crate::{
+    answer,
     forward::{is_flooded, rewrite, send},
     frame::Frame,
     maps::{FlowTable, Mapped, count},
     read,
     scratch::Scratch,
     slow, steer,
-    verdict::{Action, drop, pass},
+    verdict::{Action, answered, drop, pass},
 };
 
 #[inline(always)]
@@ -69,6 +70,10 @@ pub fn deliver(
     let (family, length) = (packet.flow.family, packet.length);
     match backend.route {
         Route::NO_BACKEND => return drop(frame, counters, DropReason::NoBackend),
+        Route::REJECT => {
+            let dropped = drop(frame, counters, DropReason::NoBackend);
+            return answered(frame, answer::refusal(frame, packet), dropped);
+        }
         Route::NO_NEXT_HOP => return drop(frame, counters, DropReason::NoNextHop),
         _ if is_flooded(frame, backend) => return pass(frame),
         // No error may be answered with another.

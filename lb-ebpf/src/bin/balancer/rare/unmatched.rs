@@ -3,7 +3,7 @@
 
 use lb_common::{
     counters::{CounterId, DropReason},
-    flow::{Flow, TCP, UDP},
+    flow::Flow,
     image::{Directory, Image},
     slow::Errand,
 };
@@ -11,7 +11,6 @@ use lb_common::{
 use crate::{
     answer,
     frame::Frame,
-    icmp::Problem,
     scratch::{Reading, Scratch},
     slow,
     verdict::{self, Action, CONSUMED, answered, drop, pass},
@@ -61,11 +60,7 @@ pub fn handle(
         _ => unwanted,
     };
     let dropped = drop(frame, CounterId::HOST, reason);
-    let refusal = match (reading, packet.protocol) {
-        (Reading::Whole, TCP) => answer::reset(frame, packet),
-        (Reading::Whole, UDP) => answer::error(frame, Problem::closed_port(packet.flow.family)),
-        _ => None,
-    };
+    let refusal = if reading == Reading::Whole { answer::refusal(frame, packet) } else { None };
     answered(frame, refusal, dropped)
 }
 

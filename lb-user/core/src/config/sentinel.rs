@@ -1,0 +1,103 @@
+//! A service's `sentinel`, which stands in place of its `backends`.
+
+use std::{net::IpAddr, path::PathBuf, sync::Arc};
+
+use super::{
+    At, BackendConfig, Check, CheckKind, Forward, Listen, Protocol, RedisCheck, RedisRole, Result,
+    address, check, password, redis_check, table::Table, vocabulary,
+};
+use crate::discovery::Question;
+
+const EXAMPLE: &str = "{ nodes = [\"10.0.0.21\", ...], master = \"NAME\", role = \"primary\" }";
+const NODE: &str = "an address such as \"10.0.0.21:26379\"";
+const SENTINEL_PORT: u16 = 26379;
+const REDIS_PORT: u16 = 6379;
+const MOST_NODES: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SentinelGroup {
+    /// Each a host name or an address, and a port.
+    pub nodes: Vec<(String, u16)>,
+    pub master: String,
+    pub password_file: Option<PathBuf>,
+    /// If the sentinels have another password than the servers.
+    pub sentinel_password_file: Option<PathBuf>,
+}
+
+pub(super) struct Sentinel {
+    pub role: RedisRole,
+    group: Arc<SentinelGroup>,
+    pub template: At<BackendConfig>,
+}
+
+pub(super) fn read(
+    service: Table,
+    forward: Forward,
+    listens: &[At<Listen>],
+) -> Result<Option<Sentinel>> {
+    let Some(value) = service.get("sentinel") else { return Ok(None) };
+    let table = value.as_table().ok_or_else(|| value.wrong_type(EXAMPLE))?;
+    table.allow_only(&vocabulary::SENTINEL)?;
+    if let Some(backends) = service.get("backends") {
+        return Err(backends.error("cannot stand beside sentinel, which finds them; remove one"));
+    }
+    if listens
+        .iter()
+        .any(|listen| listen.protocol != Protocol::Tcp || listen.ports() == Listen::ALL_PORTS)
+    {
+        return Err(value
+            .error("finds Redis servers, which take TCP on one port; listen on such ports alone"));
+    }
+    let list = table.require("nodes", "sentinel", "[\"10.0.0.21:26379\", ...]")?;
+    let mut nodes = Vec::new();
+    for item in list.nonempty_items("list every sentinel")? {
+        let (host, port) = address::host_and_port(item, NODE, |text| {
+            // One may well run on this host.
+            let loopback = text.parse().ok().filter(IpAddr::is_loopback);
+            loopback.map_or_else(|| address::unicast(item, text, NODE), Ok)
+        })?;
+        let node = (host.to_string(), port.unwrap_or(SENTINEL_PORT));
+        if nodes.contains(&node) {
+            return Err(item.error("is listed twice, and would vote twice; remove one"));
+        } else if nodes.len() == MOST_NODES {
+            return Err(
+                list.error(format!("is over the limit of {MOST_NODES} sentinels; remove some"))
+            );
+        }
+        nodes.push(node);
+    }
+    let master = table.require("master", "sentinel", "\"NAME\", as in `sentinel monitor`")?;
+    let password = |key| table.get(key).map(password::read_path).transpose();
+    let group = Arc::new(SentinelGroup {
+        nodes,
+        master: master.nonempty_text("the name that the sentinels monitor")?.to_owned(),
+        password_file: password("password_file")?,
+        sentinel_password_file: password("sentinel_password_file")?,
+    });
+    let role =
+        redis_check::read_role(table.require("role", "sentinel", "\"primary\" or \"replica\"")?)?;
+    // The port only tells checks to follow each backend's own.
+    let port = forward.is_nat().then_some(REDIS_PORT);
+    let template = BackendConfig::to_be_found(Question::Sentinel(group.clone(), role), port);
+    Ok(Some(Sentinel { role, group, template: value.locate(template) }))
+}
+
+impl Sentinel {
+    /// The sentinels may be slow to notice that a server has lost its role, so some check must.
+    pub fn with_role_check(&self, written: &[Check], targets: check::Targets) -> Arc<[Check]> {
+        let port = self.template.port.unwrap_or(targets.listens[0].first_port);
+        let (role, password_file) = (Some(self.role), self.group.password_file.clone());
+        let mut checks = written.to_vec();
+        let mut has_one = false;
+        for check in &mut checks {
+            if let CheckKind::Redis(redis) = &mut check.kind {
+                redis.role = role;
+                redis.password_file = redis.password_file.take().or(password_file.clone());
+                has_one = true;
+            }
+        }
+        let implied = RedisCheck { port, role, password_file, ..RedisCheck::default() };
+        checks.extend((!has_one).then(|| targets.default_check(CheckKind::Redis(implied))));
+        checks.into()
+    }
+}
