@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 use crate::{
     columns::{Counts, Totals},
     config::{Forward, Scheduler},
+    discovery::Answers,
     facts::Facts,
     flows::{Census, Sizes},
     state::{Balancer, Condition, Service, ServiceState},
@@ -84,6 +85,10 @@ pub struct ServiceStatus {
     pub scheduler: Scheduler,
     /// `down` while fewer backends are healthy than `min_up`, and otherwise `up`.
     pub state: Condition,
+    /// With `failover`, the backend that it sends to.
+    pub primary: Option<String>,
+    /// Of host names and sentinels.
+    pub failed_lookups: Vec<String>,
     pub table_size: usize,
     /// Equal on balancers that send every slot to the same backend.
     pub table_digest: String,
@@ -111,7 +116,7 @@ pub struct BackendStatus {
     pub port: Option<u16>,
     pub weight: u16,
     pub backup: bool,
-    /// How much of its share it takes, from 0 to 1: less during a slow start.
+    /// How much of its share it takes, from 0 to 1: less during a slow start, or under load.
     pub portion: f64,
     pub state: Condition,
     pub reason: Option<String>,
@@ -130,6 +135,7 @@ pub struct BackendStatus {
 pub struct Readings<'a, F> {
     pub facts: &'a F,
     pub census: &'a Census,
+    pub answers: &'a Answers,
     pub counts: &'a dyn Counts,
 }
 
@@ -198,6 +204,14 @@ impl<F: Facts> Readings<'_, F> {
             forward: service.config.forward,
             scheduler: service.config.scheduler,
             state: if service.is_down { Condition::Down } else { Condition::Up },
+            primary: service.primary().map(|member| member.name.to_string()),
+            failed_lookups: (service.config.templates.iter())
+                .filter_map(|template| {
+                    let question = template.origin.as_ref()?;
+                    let trouble = self.answers.get(question)?.trouble.as_ref()?;
+                    Some(format!("cannot find {question}: {trouble}"))
+                })
+                .collect(),
             table_size: state.table.len(),
             table_digest: format!("{:016x}", digest(state)),
             moving_slots,

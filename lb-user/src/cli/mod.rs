@@ -175,7 +175,7 @@ fn check(file: &Path, format: Format) -> Result<()> {
         backends: usize,
     }
     let services = config_file::load(file)?.services;
-    let backends = services.iter().map(|service| service.backends.len()).sum();
+    let backends = services.iter().map(|service| service.entries()).sum();
     format.print(&Summary { services: services.len(), backends }, |summary| {
         let (services, backends) =
             (count(summary.services, "service"), count(summary.backends, "backend"));

@@ -66,10 +66,11 @@ fn interface(interface: &InterfaceStatus) -> String {
 fn service(service: &ServiceStatus) -> String {
     let ServiceStatus { name, moving_slots, held_slots, waiting_slots, .. } = service;
     let rows = service.backends.iter().map(|backend| {
-        let slow_start = format!("slow start: {}", percent(backend.portion));
+        let partial = format!("takes {} of its share", percent(backend.portion));
         let note = (backend.reason.as_deref())
-            .or(backend.removed.then_some("removed from the file"))
-            .or((0.0 < backend.portion && backend.portion < 1.0).then_some(&slow_start))
+            .or(backend.removed.then_some("no longer listed"))
+            .or((0.0 < backend.portion && backend.portion < 1.0).then_some(&partial))
+            .or((service.primary.as_ref() == Some(&backend.name)).then_some("primary"))
             .or(backend.backup.then_some("backup"));
         [
             backend.name.clone(),
@@ -93,6 +94,7 @@ fn service(service: &ServiceStatus) -> String {
         ),
         table(header, &[2, 3, 4, 5, 6], rows),
     ];
+    lines.extend(service.failed_lookups.iter().cloned());
     if moving_slots + held_slots > 0 {
         lines.push(format!("slots: {moving_slots} moving, {held_slots} held"));
     }

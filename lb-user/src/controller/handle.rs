@@ -57,7 +57,8 @@ impl Snapshot {
 
     pub fn status(&self) -> Status {
         let counts = &*self.maps.counters;
-        let readings = Readings { facts: &self.facts(), census: &self.census, counts };
+        let (census, answers) = (&self.census, &self.answers);
+        let readings = Readings { facts: &self.facts(), census, answers, counts };
         let mut interfaces = self.interfaces.clone();
         crate::host::inspect(&mut interfaces, self.balancer.config(), &self.network);
         readings.status(&self.balancer, interfaces)

@@ -43,7 +43,7 @@ impl Catalog {
 
     fn count(&mut self, service: &ServiceConfig) -> Result<(), String> {
         self.listens += service.listens.len();
-        self.backends += service.backends.len().max(service.templates.len());
+        self.backends += service.entries();
         self.slots += service.table_size as usize;
         for (total, limit, things, remedy) in [
             (self.services.len() + 1, limits::SERVICES, "services", "merge or remove some"),

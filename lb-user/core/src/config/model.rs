@@ -70,6 +70,11 @@ impl ServiceConfig {
         !self.scheduler.hashes() || self.sticky.is_some()
     }
 
+    /// Of the list as it was written, where a host name counts as one.
+    pub fn entries(&self) -> usize {
+        if self.templates.is_empty() { self.backends.len() } else { self.templates.len() }
+    }
+
     pub fn has_key(&self) -> bool {
         matches!(self.hash, Hash::Key { .. })
     }

@@ -4,7 +4,7 @@ use std::{net::IpAddr, path::PathBuf, sync::Arc};
 
 use super::{
     At, BackendConfig, Check, CheckKind, Forward, Listen, Protocol, RedisCheck, RedisRole, Result,
-    address, check, password, redis_check, table::Table, vocabulary,
+    address, check, password, redis_check, table::Table, value::Value, vocabulary,
 };
 use crate::discovery::Question;
 
@@ -84,13 +84,20 @@ pub(super) fn read(
 
 impl Sentinel {
     /// The sentinels may be slow to notice that a server has lost its role, so some check must.
-    pub fn with_role_check(&self, written: &[Check], targets: check::Targets) -> Arc<[Check]> {
+    pub fn checks(&self, written: Option<Value>, targets: check::Targets) -> Result<Arc<[Check]>> {
         let port = self.template.port.unwrap_or(targets.listens[0].first_port);
         let (role, password_file) = (Some(self.role), self.group.password_file.clone());
-        let mut checks = written.to_vec();
+        let read = written.map(|list| check::read_all(list, targets)).transpose()?;
+        let mut checks = read.unwrap_or_default().to_vec();
         let mut has_one = false;
         for check in &mut checks {
             if let CheckKind::Redis(redis) = &mut check.kind {
+                if let Some(list) = written.filter(|_| redis.role.is_some_and(|it| it != self.role))
+                {
+                    return Err(
+                        list.error("asks for another role than sentinel does; remove its role")
+                    );
+                }
                 redis.role = role;
                 redis.password_file = redis.password_file.take().or(password_file.clone());
                 has_one = true;
@@ -98,6 +105,6 @@ impl Sentinel {
         }
         let implied = RedisCheck { port, role, password_file, ..RedisCheck::default() };
         checks.extend((!has_one).then(|| targets.default_check(CheckKind::Redis(implied))));
-        checks.into()
+        Ok(checks.into())
     }
 }

@@ -64,8 +64,7 @@ pub(super) fn read(name: &str, table: Table) -> Result<ServiceConfig> {
         down_grace: table.get_or("down_grace", DEFAULT_DOWN_GRACE, grace)?,
         checks: match (table.get("check"), &sentinel) {
             (Some(list), None) => check::read_all(list, targets)?,
-            (Some(list), Some(it)) => it.with_role_check(&check::read_all(list, targets)?, targets),
-            (None, Some(it)) => it.with_role_check(&[], targets),
+            (written, Some(sentinel)) => sentinel.checks(written, targets)?,
             (None, None) => check::defaults(targets)?,
         },
         quic_id_length,

@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 use super::{Result, pool::Pool};
-use crate::config::{Check, CheckKind, Role, ServiceConfig};
+use crate::config::{Check, CheckKind, Role, ServiceConfig, WhenDown};
 
 /// One backend's mean times, both above zero.
 #[derive(Clone, Copy)]
@@ -23,7 +23,7 @@ pub struct Availability {
     pub service: f64,
     /// The share of the time that one backend is alive.
     pub backend: f64,
-    /// The share of the time that the service counts as down, and tries all backends.
+    /// The share of the time that the service counts as down.
     pub below_min_up: f64,
     pub min_up: u16,
     /// `None` if no check notices a host that falls silent.
@@ -48,11 +48,19 @@ impl Availability {
         let for_pair = healthy * others(min_up - 1) + (1.0 - healthy) * others(min_up);
         let too_few = (1.0 - paired_share) * for_single + paired_share * for_pair;
         let to_unhealthy = (1.0 - healthy) * too_few;
+        let below_min_up = fewer(min_up, singles, pairs);
         Ok(Self {
-            service: (1.0 - to_unhealthy) * backend.alive_if_healthy
-                + to_unhealthy * backend.alive_if_not,
+            service: match service.when_down {
+                WhenDown::Spread => {
+                    (1.0 - to_unhealthy) * backend.alive_if_healthy
+                        + to_unhealthy * backend.alive_if_not
+                }
+                WhenDown::Reject | WhenDown::Drop => {
+                    (1.0 - below_min_up) * backend.alive_if_healthy
+                }
+            },
             backend: healthy * backend.alive_if_healthy + (1.0 - healthy) * backend.alive_if_not,
-            below_min_up: fewer(min_up, singles, pairs),
+            below_min_up,
             min_up: service.min_up,
             detection_seconds: delays.map(|delays| delays.down),
             return_seconds: delays.map(|delays| delays.up),

@@ -38,6 +38,10 @@ pub enum SimulateError {
     KnownBackend(String),
     #[error("the service has check = \"none\", so no check would notice a failure; use --remove")]
     Unchecked,
+    #[error("failover sends every flow to one backend; choose a service that spreads them")]
+    Failover,
+    #[error("the service finds its backends as it runs; list their addresses, or use --backends N")]
+    Discovered,
     #[error("no backend would take flows; give one a weight")]
     NoTakers,
     #[error("{} would refuse these backends: {why}", scheduler.name())]
@@ -78,6 +82,11 @@ pub type Stopwatch<'a> = &'a dyn Fn(&dyn Fn()) -> Duration;
 pub fn run(config: &Config, question: Question, stopwatch: Stopwatch) -> Result<Report> {
     let Question { service, change, schedulers: named, traffic, lifetimes } = question;
     let service = find_service(config, service)?;
+    if service.scheduler == Scheduler::Failover {
+        return Err(SimulateError::Failover);
+    } else if !service.templates.is_empty() {
+        return Err(SimulateError::Discovered);
+    }
     let before = pool::Pool::of(service, config.seed);
     let mut change = change.unwrap_or_else(|| Change::default_for(&before));
     let after = change.apply(&before)?;

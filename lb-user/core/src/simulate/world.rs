@@ -23,6 +23,7 @@ use crate::{
     flows::FlowTable,
     health::Health,
     network::{Network, NextHop, NoPath},
+    table::Portion,
     time::{Hz, Moment, Now},
 };
 
@@ -33,6 +34,8 @@ pub const HZ: Hz = Hz(10);
 pub struct World {
     pub now: u64,
     pub down: BTreeSet<IpAddr>,
+    /// What backends that are up ask for, if not their whole share.
+    pub reported: FxHashMap<IpAddr, Portion>,
     pub failed_records: Cell<u64>,
     /// What each backend's counter reads.
     pub packets: u64,
@@ -70,7 +73,8 @@ impl Tracker for World {
 
 impl Facts for World {
     fn health(&self, backend: IpAddr, _: &[Check]) -> Option<Health> {
-        Some(if self.down.contains(&backend) { Health::Down("off".into()) } else { Health::Up })
+        let up = self.reported.get(&backend).copied().map_or(Health::Up, Health::Loaded);
+        Some(if self.down.contains(&backend) { Health::Down("off".into()) } else { up })
     }
 
     fn next_hop(&self, backend: IpAddr, _: Forward, _: &[At<String>]) -> Result<NextHop, NoPath> {

@@ -2,6 +2,7 @@
 //! plain memory. No root, no clock: an hour passes in microseconds.
 
 mod availability;
+mod failover;
 mod history;
 mod listens;
 mod nat;

@@ -2,16 +2,19 @@
 
 use std::net::IpAddr;
 
-use lb_core::state::Migration;
+use lb_core::{
+    state::{Condition, Migration, Scope},
+    table::Portion,
+};
 
 use crate::rig::Rig;
 
-fn backend(number: u8) -> IpAddr {
+pub fn backend(number: u8) -> IpAddr {
     [10, 0, 0, number].into()
 }
 
 /// Each of `backends` is the last number of an address, and any further keys.
-fn file(backends: &[(u8, &str)], keys: &str) -> String {
+pub fn file(backends: &[(u8, &str)], keys: &str) -> String {
     let entry =
         |(number, keys): &(u8, &str)| format!("{{ address = '{}', {keys} }},", backend(*number));
     format!(
@@ -181,4 +184,33 @@ fn a_plan_has_the_smallest_migration_and_none_once_it_is_pasted() {
         let count = |n: &u8| owners(&rig).iter().filter(|it| **it == backend(*n)).count();
         assert!(numbers.iter().all(|n| count(n).abs_diff(16384 / numbers.len()) <= 1));
     }
+}
+
+#[test]
+fn reported_load_moves_only_its_backends_slots() {
+    let mut rig = Rig::new(&file(&[(1, ""), (2, ""), (3, "")], ""));
+    for (reported, shares) in [(16, [20.0, 40.0, 40.0]), (0, [0.0, 50.0, 50.0]), (32, [33.3; 3])] {
+        let before = owners(&rig);
+        rig.world.reported.insert(backend(1), Portion(reported));
+        rig.step(Scope::All);
+        rig.wait(60);
+        assert_shares(&rig, &shares, 1.0);
+        assert_only_slots_of(1, &before, &owners(&rig));
+        let member = rig.member(backend(1)).unwrap();
+        assert_eq!(member.condition == Condition::Draining, reported == 0);
+        assert!(!member.is_cut(lb_core::config::Protocol::Tcp));
+    }
+}
+
+#[test]
+fn a_dead_shards_backup_serves_it_even_below_min_up() {
+    let backends = [
+        (1, "slots = '0-8191'"),
+        (2, "slots = '8192-16383'"),
+        (3, "slots = '0-8191', backup = true"),
+    ];
+    let mut rig = Rig::new(&file(&backends, "scheduler = 'slots'\nmin_up = 2"));
+    rig.set_down(backend(1), true);
+    rig.set_down(backend(2), true);
+    assert_shares(&rig, &[0.0, 50.0, 50.0], 0.0);
 }

@@ -1,6 +1,7 @@
 //! The configuration reader, through its public interface.
 
 mod checks;
+mod discovery;
 mod documentation;
 mod files;
 mod limits;
@@ -17,7 +18,8 @@ fn file_with(keys: &str) -> String {
     let mut text = format!("interface = 'eth0'\n[service.web]\n{keys}\n");
     for (key, value) in [("listen", "192.0.2.10:80"), ("forward", "l2"), ("backends", "10.0.0.11")]
     {
-        if !keys.lines().any(|line| line.starts_with(&format!("{key} ="))) {
+        let has = |key| keys.lines().any(|line| line.starts_with(&format!("{key} =")));
+        if !(has(key) || key == "backends" && has("sentinel")) {
             text += &format!("{key} = '{value}'\n");
         }
     }

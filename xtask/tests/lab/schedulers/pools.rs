@@ -90,7 +90,7 @@ fn a_returning_backend_grows_to_its_share() -> Result<()> {
     rig.turn(2, false)?;
     rig.turn(2, true)?;
     assert_eq!(counts(&backends(&rig.open(Transport::Tcp, 66)?)), [64, 2]);
-    assert!(rig.turnout.run("status")?.contains("slow start: 3.1%"));
+    assert!(rig.turnout.run("status")?.contains("takes 3.1% of its share"));
     rig.reload(|config| config.set("slow_start", "'2s'"))?;
     wait_until("it has grown", || Ok(rig.backend(2)?["portion"] == 1.0))?;
     assert_eq!(counts(&backends(&rig.open(Transport::Tcp, 10)?)), [5, 5]);
