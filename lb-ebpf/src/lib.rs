@@ -1,7 +1,12 @@
-//! What every BPF object needs. Each folder in `bin` is one object; on any other target
+//! What the BPF objects share. Each folder in `bin` is one object; on any other target
 //! they are empty, so that workspace-wide commands work.
 #![no_std]
 #![cfg(target_arch = "bpf")]
+
+pub mod bytes;
+pub mod rewrite;
+pub mod skb;
+mod tunnel;
 
 /// Panics are unreachable: the verifier refuses a program that could get here.
 #[panic_handler]

@@ -1,38 +1,40 @@
-//! Rewrites a packet for its backend, and sends it.
+//! Sends a frame on to its backend.
 
 use lb_common::{
-    flow::Family,
+    flow::{Address, Family},
     image::{Backend, Exit, Route, Tag},
     tunnel::Tunnel,
 };
+use lb_ebpf::rewrite::{Outgoing, is_addressed_to};
+pub use lb_ebpf::rewrite::{rewrite, write_macs};
 
 use crate::{
+    compose::sum_bytes,
     frame::{Bytes, Frame, checked_once},
-    tunnel,
+    plain::{Ipv4, Plain},
     verdict::{Action, CONSUMED, SEND_BACK},
     vlan,
 };
 
-/// `length` is the client's IP packet's, and `hash` is its flow's. On `None` it is unchanged.
-#[inline(always)]
-pub fn rewrite(
-    frame: Frame,
-    backend: &Backend,
-    family: Family,
-    length: u32,
-    hash: u64,
-) -> Option<()> {
-    let inner = tunnel::Inner { family, length: length as u16, entropy: (hash >> 24) as u32 };
-    if backend.route == Route::through(Tunnel::Ipip, Family::V4) {
-        tunnel::wrap_in_ipv4(frame, backend, Tunnel::Ipip, inner)
-    } else if backend.route == Route::through(Tunnel::Ipip, Family::V6) {
-        tunnel::wrap_in_ipv6(frame, backend, Tunnel::Ipip, inner)
-    } else if backend.route == Route::L2 {
-        let macs = frame.head().filter(|macs| !is_addressed_to(*macs, &backend.exit))?;
-        write_macs(macs, &backend.exit);
-        Some(())
-    } else {
-        tunnel::wrap_with_header(frame, backend, family, inner.length, inner.entropy)
+impl Outgoing for Frame {
+    #[inline(always)]
+    fn bytes(self) -> Bytes<0> {
+        self.first_buffer()
+    }
+
+    #[inline(always)]
+    fn make_room(self, tunnel: Tunnel, outer: Family) -> Option<()> {
+        self.grow_head(tunnel.overhead(outer).into())
+    }
+
+    #[inline(always)]
+    fn plain_ipv4(self) -> Option<(u8, [Address; 2])> {
+        Ipv4::of(self).map(|ip| (ip.protocol(), [ip.source(), ip.destination()]))
+    }
+
+    #[inline(always)]
+    fn sum(self, start: u32, length: u32) -> u32 {
+        sum_bytes(self, start, length)
     }
 }
 
@@ -42,11 +44,6 @@ pub fn rewrite(
 pub fn is_flooded(frame: Frame, backend: &Backend) -> bool {
     backend.route == Route::L2
         && frame.head().is_some_and(|macs| is_addressed_to(macs, &backend.exit))
-}
-
-#[inline(always)]
-fn is_addressed_to(macs: Bytes<12>, exit: &Exit) -> bool {
-    (macs.get::<0, u64>() ^ exit.macs_head) << 16 == 0
 }
 
 /// For a frame that has its MAC addresses.
@@ -73,10 +70,4 @@ checked_once! {
 #[inline(always)]
 pub fn set_macs(frame: Frame, exit: &Exit) -> Option<()> {
     frame.head().map(|macs| write_macs(macs, exit))
-}
-
-#[inline(always)]
-pub fn write_macs(macs: Bytes<12>, exit: &Exit) {
-    macs.set::<0, _>(exit.macs_head);
-    macs.set::<8, _>(exit.macs_tail);
 }

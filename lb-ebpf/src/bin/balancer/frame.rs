@@ -1,4 +1,4 @@
-//! Checked access to a packet's bytes. All of the program's packet pointers are in this file.
+//! Checked access to a packet's bytes.
 #![allow(unsafe_code, reason = "packet memory is reached through pointers")]
 
 use core::mem::offset_of;
@@ -11,13 +11,8 @@ use aya_ebpf::{
     },
     programs::XdpContext,
 };
-use bytemuck::Pod;
-use lb_common::{
-    headers::{self, Wire},
-    slow::Replay,
-};
-
-pub const ETHERNET: usize = headers::ETHERNET as usize;
+use lb_common::{headers::Wire, slow::Replay};
+pub use lb_ebpf::bytes::{Bytes, ETHERNET};
 
 #[derive(Clone, Copy)]
 pub struct Frame(*mut xdp_md);
@@ -50,19 +45,19 @@ impl Frame {
     /// The first `N` bytes, if there are that many.
     #[inline(always)]
     pub fn head<const N: usize>(self) -> Option<Bytes<N>> {
-        Bytes::<0> { start: self.start() as *mut u8, end: self.end() }.at(0)
+        self.first_buffer().at(0)
     }
 
     /// `N` bytes from `offset` on, which must be within the headers.
     #[inline(always)]
     pub fn at<const N: usize>(self, offset: usize) -> Option<Bytes<N>> {
-        self.point(offset).at(0)
+        self.first_buffer().skip(offset).at(0)
     }
 
     #[inline(always)]
-    fn point(self, offset: usize) -> Bytes<0> {
-        // The mask gives the verifier a bound. Headers and those of a quote end before it.
-        Bytes { start: (self.start() as *mut u8).wrapping_add(offset & 0xfff), end: self.end() }
+    pub fn first_buffer(self) -> Bytes<0> {
+        // SAFETY: they are this packet's bounds.
+        unsafe { Bytes::between(self.start(), self.end()) }
     }
 
     /// In wire order.
@@ -132,7 +127,8 @@ impl Frame {
     fn metadata(self) -> Option<Bytes<{ size_of::<Replay>() }>> {
         // SAFETY: the context is this packet's.
         let start = unsafe { (&raw const (*self.0).data_meta).read_volatile() } as usize;
-        Bytes::<0> { start: start as *mut u8, end: self.start() }.at(0)
+        // SAFETY: the metadata ends where the packet starts.
+        unsafe { Bytes::between(start, self.start()) }.at(0)
     }
 
     /// `None` unless the controller runs this frame.
@@ -170,22 +166,8 @@ impl Frame {
 impl Wire for Frame {
     #[inline(always)]
     fn words<const N: usize>(self, offset: u32) -> Option<[u32; N]> {
-        let Bytes { start, end } = self.point(offset as usize);
-        // SAFETY: it is read only if it is in bounds.
-        (start.wrapping_add(4 * N) as usize <= end).then(|| unsafe { read_words(start) })
+        self.first_buffer().skip(offset as usize).next_words()
     }
-}
-
-/// # Safety
-/// The words must lie within the frame.
-#[inline(always)]
-unsafe fn read_words<const N: usize>(start: *const u8) -> [u32; N] {
-    let mut words = [0; N];
-    for (index, word) in words.iter_mut().enumerate() {
-        // SAFETY: as for `Bytes::get`.
-        *word = unsafe { start.cast::<u32>().add(index).read_volatile() };
-    }
-    words
 }
 
 /// `length`, if it is from 1 to the size of `N` words, in a form whose bounds the verifier sees.
@@ -193,70 +175,6 @@ unsafe fn read_words<const N: usize>(start: *const u8) -> [u32; N] {
 fn copy_length<const N: usize>(length: usize) -> Option<u32> {
     let less_one = core::hint::black_box(length.wrapping_sub(1));
     (less_one < 4 * N).then(|| less_one as u32 + 1)
-}
-
-/// `N` bytes that are known to lie within the frame.
-#[derive(Clone, Copy)]
-pub struct Bytes<const N: usize> {
-    start: *mut u8,
-    end: usize,
-}
-
-impl<const N: usize> Bytes<N> {
-    /// `M` bytes from `offset` on, if the frame has them.
-    #[inline(always)]
-    pub fn at<const M: usize>(self, offset: usize) -> Option<Bytes<M>> {
-        let start = self.start.wrapping_add(offset);
-        (start.wrapping_add(M) as usize <= self.end).then_some(Bytes { start, end: self.end })
-    }
-
-    /// `M` of these bytes, from `AT` on.
-    #[inline(always)]
-    pub fn part<const AT: usize, const M: usize>(self) -> Bytes<M> {
-        const { assert!(AT + M <= N) };
-        Bytes { start: self.start.wrapping_add(AT), end: self.end }
-    }
-
-    /// How much of the frame lies from here on.
-    #[inline(always)]
-    pub fn remaining(self) -> usize {
-        self.end - self.start as usize
-    }
-
-    /// Reads in wire order.
-    #[inline(always)]
-    pub fn get<const AT: usize, T: Pod>(self) -> T {
-        const { assert!(AT + size_of::<T>() <= N) };
-        // SAFETY: in bounds by the assertion. Headers are only 2-aligned, which BPF's loads
-        // allow; `read_unaligned` would compile to a load for each byte.
-        unsafe { self.start.add(AT).cast::<T>().read_volatile() }
-    }
-
-    /// Writes in wire order.
-    #[inline(always)]
-    pub fn set<const AT: usize, T: Pod>(self, value: T) {
-        const { assert!(AT + size_of::<T>() <= N) };
-        // SAFETY: as for `get`.
-        unsafe { self.start.add(AT).cast::<T>().write_volatile(value) }
-    }
-
-    /// Reads all bytes, as 32-bit words.
-    #[inline(always)]
-    pub fn words<const WORDS: usize>(self) -> [u32; WORDS] {
-        const { assert!(4 * WORDS == N) };
-        // SAFETY: in bounds by the assertion.
-        unsafe { read_words(self.start) }
-    }
-
-    /// Writes all bytes, as 32-bit words.
-    #[inline(always)]
-    pub fn set_words<const WORDS: usize>(self, words: [u32; WORDS]) {
-        const { assert!(4 * WORDS == N) };
-        for (index, word) in words.into_iter().enumerate() {
-            // SAFETY: as for `get`.
-            unsafe { self.start.cast::<u32>().add(index).write_volatile(word) }
-        }
-    }
 }
 
 /// Defines a function that the verifier checks once, by itself, and not at each call with all

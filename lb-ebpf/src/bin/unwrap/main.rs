@@ -11,8 +11,6 @@ mod mss;
 #[cfg(target_arch = "bpf")]
 mod program;
 #[cfg(target_arch = "bpf")]
-mod skb;
-#[cfg(target_arch = "bpf")]
 mod tunnel;
 
 #[cfg(not(target_arch = "bpf"))]

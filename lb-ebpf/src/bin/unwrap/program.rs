@@ -7,8 +7,9 @@ use aya_ebpf::{
     programs::TcContext,
 };
 use lb_common::unwrap::{TunnelAddress, TunnelKey};
+use lb_ebpf::skb;
 
-use crate::{mss::Offer, skb, tunnel::Wrapped};
+use crate::{mss::Offer, tunnel::Wrapped};
 
 /// Sized and filled by the loader. Only the keys matter.
 #[map]

@@ -11,11 +11,9 @@ use lb_common::{
     tunnel::{GRE, GUE_PORT, Tunnel},
     unwrap::TunnelKey,
 };
+use lb_ebpf::skb;
 
-use crate::{
-    ip::{Header, NETWORK_AT, family_of, family_where},
-    skb,
-};
+use crate::ip::{Header, NETWORK_AT, family_of, family_where};
 
 const ETHER_TYPE_AT: usize = 12;
 

@@ -4,16 +4,13 @@
 use lb_common::{
     checksum::{self, Sum},
     flow::{Family, TCP, UDP},
-    headers::Wire,
     image::{Backend, Route},
     tunnel::{GUE_PORT, Tunnel},
 };
 
 use crate::{
-    compose::sum_bytes,
-    forward::write_macs,
-    frame::{Bytes, ETHERNET, Frame},
-    plain::{Ipv4, Plain},
+    bytes::{Bytes, ETHERNET},
+    rewrite::{Outgoing, write_macs},
 };
 
 /// The packet to be wrapped.
@@ -28,7 +25,7 @@ pub struct Inner {
 /// GUE and GRE. Not inlined, as they would take registers from IPIP.
 #[inline(never)]
 pub fn wrap_with_header(
-    frame: Frame,
+    frame: impl Outgoing,
     backend: &Backend,
     family: Family,
     length: u16,
@@ -45,7 +42,7 @@ pub fn wrap_with_header(
         let sum = Sum::default().with(sum_of(frame, inner));
         wrap_in_ipv6(frame, backend, Tunnel::Gue, inner)?;
         // RFC 8200, 8.1: over IPv6, UDP must have a checksum.
-        let udp = frame.at::<8>(ETHERNET + 40)?;
+        let udp = frame.bytes().at::<8>(ETHERNET + 40)?;
         let pseudo_header = sum.with(backend.header_sum).with(inner.spread(backend));
         let pseudo_header = pseudo_header.with(udp.get::<4, u16>()).with(u16::from(UDP).to_be());
         udp.set::<6, _>(pseudo_header.with_all(&udp.words::<2>()).udp_checksum());
@@ -54,15 +51,20 @@ pub fn wrap_with_header(
 }
 
 #[inline(always)]
-pub fn wrap_in_ipv4(frame: Frame, backend: &Backend, tunnel: Tunnel, inner: Inner) -> Option<()> {
+pub fn wrap_in_ipv4(
+    frame: impl Outgoing,
+    backend: &Backend,
+    tunnel: Tunnel,
+    inner: Inner,
+) -> Option<()> {
     let overhead = tunnel.overhead(Family::V4);
-    frame.grow_head(overhead.into())?;
-    let out = frame.head::<{ ETHERNET + 20 + 10 }>()?;
+    frame.make_room(tunnel, Family::V4)?;
+    let out = frame.bytes().at::<{ ETHERNET + 20 + 10 }>(0)?;
     let class = inner.write_header(out.part::<{ ETHERNET + 20 }, 10>(), tunnel);
     let (total, spread) = (inner.length.wrapping_add(overhead).to_be(), inner.spread(backend));
     let ([flags, offset], protocol) = (Backend::IPV4_FLAGS, tunnel.protocol(inner.family));
     let fixed = u64::from_le_bytes([0, 0, 0, 0, flags, offset, Backend::HOP_LIMIT, protocol]);
-    let start = u32::from(Ipv4::ETHER_TYPE) | u32::from(Backend::IPV4_START) << 16;
+    let start = u32::from(Family::V4.ether_type()) | u32::from(Backend::IPV4_START) << 16;
 
     write_macs(out.part::<0, 12>(), &backend.exit);
     out.set::<12, _>(start | u32::from(class) << 24);
@@ -74,10 +76,15 @@ pub fn wrap_in_ipv4(frame: Frame, backend: &Backend, tunnel: Tunnel, inner: Inne
 }
 
 #[inline(always)]
-pub fn wrap_in_ipv6(frame: Frame, backend: &Backend, tunnel: Tunnel, inner: Inner) -> Option<()> {
+pub fn wrap_in_ipv6(
+    frame: impl Outgoing,
+    backend: &Backend,
+    tunnel: Tunnel,
+    inner: Inner,
+) -> Option<()> {
     const LABEL: u32 = 0xf_ffff;
-    frame.grow_head(tunnel.overhead(Family::V6).into())?;
-    let out = frame.head::<{ ETHERNET + 40 + 10 }>()?;
+    frame.make_room(tunnel, Family::V6)?;
+    let out = frame.bytes().at::<{ ETHERNET + 40 + 10 }>(0)?;
     let class = inner.write_header(out.part::<{ ETHERNET + 40 }, 10>(), tunnel);
     let fixed = u32::from_le_bytes([0, 0, tunnel.protocol(inner.family), Backend::HOP_LIMIT]);
     let length = inner.length.wrapping_add(tunnel.header_length());
@@ -126,22 +133,20 @@ impl Inner {
 
 /// The sum of the frame's IP packet.
 #[inline(always)]
-fn sum_of(frame: Frame, inner: Inner) -> u32 {
-    sum_by_headers(frame, inner)
-        .unwrap_or_else(|| sum_bytes(frame, ETHERNET as u32, inner.length.into()))
+fn sum_of(frame: impl Outgoing, inner: Inner) -> u32 {
+    sum_by_headers(frame, inner).unwrap_or_else(|| frame.sum(ETHERNET as u32, inner.length.into()))
 }
 
 /// A segment with a right checksum sums to the opposite of its pseudo-header, and an IPv4 header to
 /// nothing, so the payload need not be read. With a wrong one, the packet is lost either way.
 #[inline(always)]
-fn sum_by_headers(frame: Frame, inner: Inner) -> Option<u32> {
+fn sum_by_headers(frame: impl Outgoing, inner: Inner) -> Option<u32> {
     let header = inner.family.header_length();
     let payload = inner.length.wrapping_sub(header).to_be();
     let (protocol, sum) = match inner.family {
         Family::V4 => {
-            let ip = Ipv4::of(frame)?;
-            let addresses = Sum::default().without(ip.source().0[0]).without(ip.destination().0[0]);
-            (ip.protocol(), addresses)
+            let (protocol, [from, to]) = frame.plain_ipv4()?;
+            (protocol, Sum::default().without(from.0[0]).without(to.0[0]))
         }
         // The addresses are in both.
         Family::V6 => {
