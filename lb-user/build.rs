@@ -10,7 +10,7 @@ fn main() -> anyhow::Result<()> {
         println!("cargo::rerun-if-changed={input}");
     }
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    let objects = ["balancer", "unwrap"];
+    let objects = ["balancer", "probe", "unwrap"];
     let built = compile::objects(&objects, &out.join("bpf"))?;
     for object in objects {
         fs::copy(built.join(object), out.join(object))?;

@@ -16,6 +16,7 @@ pub mod headers;
 pub mod image;
 pub mod key;
 pub mod nat;
+pub mod probe;
 pub mod quic;
 pub mod repeat;
 pub mod schedule;

@@ -15,8 +15,6 @@ use lb_ebpf::skb;
 
 use crate::ip::{Header, NETWORK_AT, family_of, family_where};
 
-const ETHER_TYPE_AT: usize = 12;
-
 #[repr(C)]
 struct GueStart {
     _source_port: [u8; 2],
@@ -86,8 +84,7 @@ impl Wrapped {
         // Linux 6.1 lacks BPF_F_ADJ_ROOM_DECAP_L3_*, so only this helper can change the packet's
         // protocol. It also resizes the outer header to the inner family's length.
         if family != self.outer.family {
-            ctx.change_proto(family.ether_type(), 0).ok()?;
-            ctx.store(ETHER_TYPE_AT, &family.ether_type(), 0).ok()?;
+            skb::change_family(ctx, family)?;
         }
         // Segments that GRO merged keep their size, and checksums stay verified. The helpers take
         // the removed bytes out of a card's sum of the whole packet.
