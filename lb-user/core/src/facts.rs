@@ -8,13 +8,14 @@ use rustc_hash::FxHashMap;
 use crate::{
     config::{At, Check, Forward},
     health::{Health, Probe},
+    itinerary::{Routed, Via},
     network::{Network, NextHop, NoPath},
     time::Moment,
 };
 
 pub trait Facts {
     /// `None` until a check has failed or all have passed.
-    fn health(&self, backend: IpAddr, checks: &[Check]) -> Option<Health>;
+    fn health(&self, backend: IpAddr, checks: &[Routed]) -> Option<Health>;
 
     fn next_hop(
         &self,
@@ -38,10 +39,10 @@ pub struct Observed<'a> {
 }
 
 impl Facts for Observed<'_> {
-    fn health(&self, backend: IpAddr, checks: &[Check]) -> Option<Health> {
+    fn health(&self, backend: IpAddr, checks: &[Routed]) -> Option<Health> {
         let mut all_passed = Some(Health::Up);
-        for check in checks {
-            match self.verdicts.get(backend, check) {
+        for (via, check) in checks {
+            match self.verdicts.get(backend, *via, check) {
                 Some(up) if up.is_up() => all_passed = all_passed.map(|all| all.least(up)),
                 Some(down) => return Some(down.clone()),
                 None => all_passed = None,
@@ -70,25 +71,27 @@ impl Facts for Observed<'_> {
 
 /// The latest verdict of each probe that runs.
 #[derive(Clone, Default)]
-pub struct Verdicts(FxHashMap<IpAddr, Vec<(Check, Option<Health>)>>);
+pub struct Verdicts(FxHashMap<(IpAddr, Option<Via>), Vec<Verdict>>);
+
+type Verdict = (Check, Option<Health>);
 
 impl Verdicts {
-    fn get(&self, backend: IpAddr, check: &Check) -> Option<&Health> {
-        self.0.get(&backend)?.iter().find(|(known, _)| known == check)?.1.as_ref()
+    fn get(&self, backend: IpAddr, via: Option<Via>, check: &Check) -> Option<&Health> {
+        self.0.get(&(backend, via))?.iter().find(|(known, _)| known == check)?.1.as_ref()
     }
 
     /// Keeps the verdicts of the `wanted` probes, and starts new ones from the health given.
     pub fn follow(&mut self, wanted: &FxHashMap<Probe, Option<Health>>) {
         let old = std::mem::take(self);
-        for (Probe { address, check }, start) in wanted {
-            let health = old.get(*address, check).or(start.as_ref()).cloned();
-            self.0.entry(*address).or_default().push((check.clone(), health));
+        for (Probe { address, check, via }, start) in wanted {
+            let health = old.get(*address, *via, check).or(start.as_ref()).cloned();
+            self.0.entry((*address, *via)).or_default().push((check.clone(), health));
         }
     }
 
     /// Ignores a probe that was stopped while its verdict was on the way.
     pub fn record(&mut self, probe: &Probe, health: Health) {
-        let mut known = self.0.get_mut(&probe.address).into_iter().flatten();
+        let mut known = self.0.get_mut(&(probe.address, probe.via)).into_iter().flatten();
         if let Some((_, verdict)) = known.find(|(check, _)| *check == probe.check) {
             *verdict = Some(health);
         }

@@ -4,7 +4,7 @@ use std::{net::IpAddr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{config::Check, table::Portion};
+use crate::{config::Check, itinerary::Via, table::Portion};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -39,8 +39,10 @@ impl Health {
 }
 
 /// One check of one address. Services that ask for the same probe share it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Probe {
     pub address: IpAddr,
     pub check: Check,
+    /// Without it, the check goes to the backend's own address.
+    pub via: Option<Via>,
 }

@@ -9,6 +9,7 @@ pub mod facts;
 pub mod flows;
 pub mod health;
 pub mod image;
+pub mod itinerary;
 pub mod network;
 pub mod replies;
 pub mod simulate;

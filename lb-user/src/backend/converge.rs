@@ -7,12 +7,14 @@ use rtnetlink::Handle;
 
 use super::{
     addresses::{self, HostAddresses},
-    filter::{self, Filters, Occupant, Qdisc},
     interface::Interface,
-    programs::{Hook, Programs},
+    programs::{Programs, identity},
     record::{DeviceChanges, Held, RecordFile},
     sysctl::{self, Change, Requirement},
 };
+use crate::host::tc::{Filters, Hook, Qdisc};
+
+const PRIORITY: u16 = 20;
 
 pub async fn converge(
     netlink: &Handle,
@@ -34,7 +36,7 @@ pub async fn converge(
         ensure_not_own(wanted, &host, name, index)?;
         meet(&requirements, record, name)?;
         add_addresses(netlink, record, wanted, &host).await?;
-        set_filters(&Filters { netlink, name, index }, record, wanted).await?;
+        set_filters(&Filters { name, index }, record, wanted)?;
     }
     for address in record.unheld_addresses() {
         host.remove(netlink, address).await?;
@@ -113,25 +115,26 @@ async fn add_addresses(
     Ok(())
 }
 
-async fn set_filters(filters: &Filters<'_>, record: &mut RecordFile, wanted: &Held) -> Result<()> {
+fn set_filters(filters: &Filters, record: &mut RecordFile, wanted: &Held) -> Result<()> {
     let name = filters.name;
     let Some(mut programs) = Programs::load(wanted)? else {
-        return remove_filters(filters, &mut record.interface(name).device).await;
+        return remove_filters(filters, &mut record.interface(name).device);
     };
-    let qdisc = filters.qdisc().await?;
+    let qdisc = filters.qdisc()?;
     let device = &mut record.interface(name).device;
     let mut places = Vec::new();
     for &hook in qdisc.unwrap_or(Qdisc::Clsact).hooks() {
-        let occupant = filters.occupant(hook).await?;
+        let survey = filters.survey(identity(hook))?;
+        let replaces = survey.own == Some(PRIORITY);
         // Turnout's may be another instance's, whose tunnels we do not know.
         ensure!(
-            occupant == Occupant::Nobody || (occupant == Occupant::Turnout && device.added_filters),
+            !survey.taken.contains(&PRIORITY) || (replaces && device.added_filters),
             "{name} already has an {hook} filter at priority {priority} that this instance did \
              not add. See `tc filter show dev {name} {hook}`, and move or delete it",
             hook = hook.name(),
-            priority = filter::PRIORITY
+            priority = PRIORITY
         );
-        places.push((hook, occupant));
+        places.push((hook, replaces));
     }
     device.added_qdisc |= qdisc.is_none();
     device.added_filters = true;
@@ -139,19 +142,19 @@ async fn set_filters(filters: &Filters<'_>, record: &mut RecordFile, wanted: &He
     if qdisc.is_none() {
         filters.add_qdisc()?;
     }
-    places
-        .into_iter()
-        .try_for_each(|(hook, occupant)| filters.attach(&mut programs, hook, occupant))
+    places.into_iter().try_for_each(|(hook, replaces)| {
+        filters.attach(programs.at(hook)?, identity(hook), PRIORITY, replaces)
+    })
 }
 
-async fn remove_filters(filters: &Filters<'_>, device: &mut DeviceChanges) -> Result<()> {
+fn remove_filters(filters: &Filters, device: &mut DeviceChanges) -> Result<()> {
     for hook in Hook::BOTH {
-        if device.added_filters && filters.occupant(hook).await? == Occupant::Turnout {
-            filters.detach(hook)?;
+        if device.added_filters {
+            filters.detach(identity(hook))?;
         }
     }
     if device.added_qdisc {
-        filters.remove_qdisc_if_unused().await?;
+        filters.remove_qdisc_if_unused()?;
     }
     (device.added_filters, device.added_qdisc) = (false, false);
     Ok(())

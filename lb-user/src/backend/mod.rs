@@ -3,7 +3,6 @@
 mod addresses;
 mod args;
 mod converge;
-mod filter;
 mod interface;
 mod programs;
 mod record;
@@ -18,11 +17,10 @@ use rtnetlink::Handle;
 pub use self::args::Args;
 use self::{
     converge::converge,
-    filter::Filters,
     interface::Interface,
     record::{Held, RecordFile},
 };
-use crate::host::requirements;
+use crate::host::{requirements, tc::Filters};
 
 pub async fn run(args: Args, run_dir: &Path) -> Result<()> {
     requirements::root()?;
@@ -52,7 +50,7 @@ async fn add(args: &Args, netlink: &Handle, run_dir: &Path) -> Result<()> {
     }
     report(&interface.name, &wanted);
     if let Some(index) = interface.index {
-        warnings::warn(&Filters { netlink, name: &interface.name, index }, &wanted).await?;
+        warnings::warn(&Filters { name: &interface.name, index }, &wanted)?;
     }
     Ok(())
 }

@@ -19,38 +19,20 @@ use lb_common::{
 };
 
 use super::record::Held;
+use crate::host::tc::{Hook, Identity};
 
 const TUNNELS: &str = "TUNNELS";
 const OVERHEADS: &str = "OVERHEADS";
 
 type AddressBytes = [u8; size_of::<TunnelAddress>()];
 
-/// Where a program runs.
-#[derive(Clone, Copy)]
-pub enum Hook {
-    /// Unwraps tunnels.
-    Ingress,
-    /// Lowers the MSS.
-    Egress,
-}
-
-impl Hook {
-    pub const BOTH: [Self; 2] = [Self::Ingress, Self::Egress];
-
-    /// As `tc` calls it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ingress => "ingress",
-            Self::Egress => "egress",
-        }
-    }
-
-    pub fn program(self) -> &'static str {
-        match self {
-            Self::Ingress => "turnout_unwrap",
-            Self::Egress => "turnout_mss",
-        }
-    }
+/// On ingress it unwraps tunnels, and on egress it lowers the MSS.
+pub fn identity(hook: Hook) -> Identity {
+    let program = match hook {
+        Hook::Ingress => "turnout_unwrap",
+        Hook::Egress => "turnout_mss",
+    };
+    Identity { hook, handle: 1, program }
 }
 
 /// Verified but not attached.
@@ -109,7 +91,11 @@ impl Programs {
     }
 
     pub fn at(&mut self, hook: Hook) -> Result<&mut SchedClassifier> {
-        Ok(self.0.program_mut(hook.program()).context("a program is missing")?.try_into()?)
+        Ok(self
+            .0
+            .program_mut(identity(hook).program)
+            .context("a program is missing")?
+            .try_into()?)
     }
 }
 

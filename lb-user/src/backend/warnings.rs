@@ -2,15 +2,13 @@
 
 use anyhow::Result;
 
-use super::{
-    filter::{Filters, Qdisc},
-    record::Held,
-};
+use super::record::Held;
+use crate::host::tc::{Filters, Qdisc};
 
-pub async fn warn(filters: &Filters<'_>, held: &Held) -> Result<()> {
+pub fn warn(filters: &Filters, held: &Held) -> Result<()> {
     let name = filters.name;
     let mut sources = held.values().flatten();
-    if sources.next().is_some() && filters.qdisc().await? == Some(Qdisc::Ingress) {
+    if sources.next().is_some() && filters.qdisc()? == Some(Qdisc::Ingress) {
         eprintln!(
             "warning: {name}'s `ingress` qdisc takes no egress filter, so the MSS is not lowered \
              and uploads depend on ICMP. Move its filters to a `clsact` qdisc, and run this again"

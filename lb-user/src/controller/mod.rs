@@ -35,6 +35,7 @@ use crate::{
     dataplane::Pins,
     host::{Settings, requirements, reserved_ports::ReservedPorts},
     instance::Instance,
+    probes::Paths,
 };
 
 /// `turnout run`.
@@ -93,6 +94,7 @@ pub async fn run(instance: &Instance, file: &Path, force: bool) -> Result<()> {
 /// Ends forwarding, and removes what an instance keeps on the host. It must be locked.
 pub fn remove_all(instance: &Instance) -> Result<()> {
     Pins::of(instance).remove()?;
+    Paths::release(instance)?;
     Settings::read(instance)?.release()?;
     ReservedPorts::of(instance).release()?;
     DrainFile::remove(instance)

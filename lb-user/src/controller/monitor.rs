@@ -8,6 +8,7 @@ use lb_core::{
     config::Config,
     discovery::{Answer, Answers, Question},
     facts::{Observed, Verdicts},
+    image::Terrain,
     network::{Network, Obstacle},
     state::Balancer,
 };
@@ -17,7 +18,8 @@ use tokio::{select, sync::mpsc::UnboundedReceiver, time::Instant};
 use crate::{
     discovery::Discovery,
     host::{PathReports, Wanted, Watcher},
-    probes::{Prober, Verdict},
+    instance::Instance,
+    probes::{Paths, Prober, Verdict},
 };
 
 /// Time enough, beside a check's timeout, for a next hop that does not answer to be given up.
@@ -25,6 +27,7 @@ const FIRST_ROUND: Duration = Duration::from_secs(4);
 
 pub struct Monitor {
     prober: Prober,
+    paths: Paths,
     inbox: UnboundedReceiver<Verdict>,
     watcher: Watcher,
     discovery: Discovery,
@@ -42,12 +45,13 @@ pub enum News {
 }
 
 impl Monitor {
-    pub async fn start() -> Result<Self> {
+    pub async fn start(instance: &Instance) -> Result<Self> {
         let (watcher, network) = Watcher::start().await?;
         let (prober, inbox) = Prober::new();
+        let paths = Paths::new(instance, prober.outlook.clone());
         let (discovery, found) = Discovery::new();
         let (answers, verdicts) = Default::default();
-        Ok(Self { prober, inbox, watcher, discovery, found, answers, verdicts, network })
+        Ok(Self { prober, paths, inbox, watcher, discovery, found, answers, verdicts, network })
     }
 
     pub fn path_reports(&self) -> PathReports {
@@ -71,9 +75,10 @@ impl Monitor {
     /// [`Monitor::is_ready`].
     pub fn follow<'a>(&mut self, states: impl IntoIterator<Item = &'a Balancer>) -> Instant {
         let (mut probes, mut wanted) = (FxHashMap::default(), Wanted::default());
-        let mut questions = FxHashSet::default();
+        let (mut questions, mut terrain) = (FxHashSet::default(), Terrain::default());
         for balancer in states {
             questions.extend(balancer.config().questions());
+            terrain.add(balancer.config());
             balancer.add_probes(&mut probes);
             wanted.backends.extend(balancer.addresses());
             let config = balancer.config();
@@ -82,6 +87,9 @@ impl Monitor {
         }
         let slowest = probes.keys().map(|probe| probe.check.timeout).max().unwrap_or_default();
         Arc::make_mut(&mut self.verdicts).follow(&probes);
+        let takes_paths = probes.keys().any(|probe| probe.via.is_some());
+        self.paths
+            .follow(&self.network, Some(if takes_paths { terrain } else { Terrain::default() }));
         self.prober.watch(probes);
         self.watcher.watch(wanted);
         Arc::make_mut(&mut self.answers).retain(|question, _| questions.contains(question));
@@ -124,6 +132,7 @@ impl Monitor {
                 let obstacles = self.network.obstacles.clone();
                 self.network = network?;
                 self.set_obstacles(obstacles);
+                self.paths.follow(&self.network, None);
                 Ok(News::Network)
             }
             _ = self.found.recv_many(&mut found, usize::MAX) => {

@@ -21,7 +21,7 @@ use crate::{
 };
 
 pub async fn start(instance: &Instance, config: Config, force: bool) -> Result<(Engine, Handle)> {
-    let mut monitor = Monitor::start().await?;
+    let mut monitor = Monitor::start(instance).await?;
     monitor.network.check_host(&config)?;
     let mut drain_file = DrainFile::read(instance)?;
     let kernel = Arc::new(Kernel::open()?);

@@ -49,7 +49,7 @@ impl Mapped {
         map.with_context(|| format!("cannot open {}", pin.display()))
     }
 
-    fn new(map: MapData) -> Result<Self> {
+    pub fn new(map: MapData) -> Result<Self> {
         let info = map.info()?;
         let value_size = info.value_size() as usize;
         ensure!(

@@ -18,6 +18,7 @@ mod maps;
 mod pins;
 mod program;
 mod slow_path;
+mod ways;
 
 use std::sync::Arc;
 
@@ -32,6 +33,7 @@ use loaded::Loaded;
 pub use maps::SharedMaps;
 pub use pins::Pins;
 use slow_path::SlowPath;
+pub use ways::{Entry, Pass, WayMaps, WayPrograms};
 
 /// A state to put in force.
 pub struct Change<'a> {

@@ -12,6 +12,7 @@ pub mod requirements;
 pub mod reserved_ports;
 mod setting;
 pub mod settings;
+pub mod tc;
 mod watcher;
 
 pub use announcer::Announcer;

@@ -4,7 +4,10 @@ mod command;
 mod dns;
 mod failure;
 mod grpc;
+mod hooks;
 mod http;
+mod journey;
+mod paths;
 mod ping;
 mod redis;
 mod runner;
@@ -20,9 +23,13 @@ use std::{sync::Arc, time::Duration};
 
 use lb_core::health::{Health, Probe};
 use rustc_hash::FxHashMap;
-use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::sync::{
+    mpsc::{self, UnboundedReceiver, UnboundedSender},
+    watch,
+};
 
-use self::{ping::PingSockets, runner::Runner};
+pub use self::paths::Paths;
+use self::{journey::Journey, paths::Outlook, ping::PingSockets, runner::Runner};
 use crate::task::Task;
 
 /// Between the first tries of probes that start together.
@@ -39,12 +46,15 @@ pub struct Prober {
     running: FxHashMap<Probe, Task>,
     ping_sockets: Arc<PingSockets>,
     verdicts: UnboundedSender<Verdict>,
+    /// For [`Paths`] to fill in.
+    pub outlook: watch::Sender<Outlook>,
 }
 
 impl Prober {
     pub fn new() -> (Self, UnboundedReceiver<Verdict>) {
         let (verdicts, receiver) = mpsc::unbounded_channel();
-        (Self { running: FxHashMap::default(), ping_sockets: Arc::default(), verdicts }, receiver)
+        let (running, ping_sockets, outlook) = Default::default();
+        (Self { running, ping_sockets, verdicts, outlook }, receiver)
     }
 
     /// Runs exactly these probes from now on. New ones start from the given health, and running
@@ -54,9 +64,11 @@ impl Prober {
         let mut delay = Duration::ZERO;
         for (probe, known) in wanted {
             self.running.entry(probe).or_insert_with_key(|probe| {
+                let journey =
+                    Journey::new(probe, self.outlook.subscribe(), self.ping_sockets.clone());
                 let runner = Runner::new(probe.clone(), self.ping_sockets.clone());
                 delay += STAGGER;
-                Task::spawn(runner.run(delay, known, self.verdicts.clone()))
+                Task::spawn(runner.run(journey, delay, known, self.verdicts.clone()))
             });
         }
     }

@@ -3,19 +3,23 @@
 use std::{
     io,
     net::{IpAddr, SocketAddr},
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError, Weak,
+        atomic::{AtomicU32, Ordering},
+    },
     time::Duration,
 };
 
 use etherparse::{
     IcmpEchoHeader, Icmpv4Header, Icmpv4Type, Icmpv6Header, Icmpv6Type, Ipv4HeaderSlice,
 };
+use lb_common::probe::{Carrier, ECHO_WORDS};
 use nix::sys::socket::{setsockopt, sockopt};
 use rustc_hash::FxHashMap;
 use socket2::{Domain, Protocol, Socket, Type};
 use tokio::{net::UdpSocket, sync::oneshot, time};
 
-use super::failure::Failure;
+use super::{failure::Failure, target::Target};
 use crate::task::Task;
 
 /// Requests to dead neighbours hold send buffer while ARP waits for them. With the default size,
@@ -23,7 +27,7 @@ use crate::task::Task;
 const BUFFER_BYTES: usize = 32 << 20;
 
 /// The random payload that ties a reply to its request.
-type Token = [u8; 16];
+type Token = [u8; 4 * ECHO_WORDS - 8];
 type Waiters = Mutex<FxHashMap<Token, oneshot::Sender<()>>>;
 
 /// Each socket is open only while some probe holds it.
@@ -31,6 +35,8 @@ type Waiters = Mutex<FxHashMap<Token, oneshot::Sender<()>>>;
 pub struct PingSockets {
     v4: Mutex<Weak<EchoSocket>>,
     v6: Mutex<Weak<EchoSocket>>,
+    /// Requests along the clients' path.
+    sent: AtomicU32,
 }
 
 impl PingSockets {
@@ -53,14 +59,21 @@ impl Pinger {
         Self { sockets, held: None }
     }
 
-    pub async fn probe(&mut self, address: IpAddr, timeout: Duration) -> Result<(), Failure> {
+    pub async fn probe(&mut self, target: Target, timeout: Duration) -> Result<(), Failure> {
+        let address = target.address().ip();
         let echo = self.held.insert(self.sockets.for_address(address)?);
         let token = fastrand::u128(..).to_ne_bytes();
         let (sender, reply) = oneshot::channel();
         lock(&echo.waiters).insert(token, sender);
         let _waiting = WaiterGuard { waiters: &echo.waiters, token };
 
-        let request = echo_request(address, token);
+        // No ticket has the number 0, so that one goes to the backend's own address.
+        let mut sequence = 0;
+        if let Some(pass) = target.pass() {
+            sequence = (self.sockets.sent.fetch_add(1, Ordering::Relaxed) % 0xffff) as u16 + 1;
+            pass.issue(Carrier::Echo, sequence, echo.cookie);
+        }
+        let request = echo_request(address, sequence, token);
         let sending = echo.socket.send_to(&request, SocketAddr::new(address, 0));
         time::timeout(timeout, sending).await.map_err(|_| Failure::Inconclusive)??;
         let answer =
@@ -82,6 +95,7 @@ impl Drop for WaiterGuard<'_> {
 
 struct EchoSocket {
     socket: Arc<UdpSocket>,
+    cookie: u64,
     waiters: Arc<Waiters>,
     _receiver: Task,
 }
@@ -100,11 +114,12 @@ impl EchoSocket {
         setsockopt(&socket, sockopt::RcvBufForce, &BUFFER_BYTES)
             .or_else(|_| socket.set_recv_buffer_size(BUFFER_BYTES))?;
 
+        let cookie = socket.cookie()?;
         let has_ip_header = address.is_ipv4() && socket.r#type()? == Type::RAW;
         let socket = Arc::new(UdpSocket::from_std(socket.into())?);
         let waiters = Arc::<Waiters>::default();
         let receiver = Task::spawn(deliver_replies(socket.clone(), has_ip_header, waiters.clone()));
-        Ok(Self { socket, waiters, _receiver: receiver })
+        Ok(Self { socket, cookie, waiters, _receiver: receiver })
     }
 }
 
@@ -121,8 +136,8 @@ async fn deliver_replies(socket: Arc<UdpSocket>, has_ip_header: bool, waiters: A
     }
 }
 
-fn echo_request(address: IpAddr, token: Token) -> Vec<u8> {
-    let echo = IcmpEchoHeader { id: std::process::id() as u16, seq: fastrand::u16(..) };
+fn echo_request(address: IpAddr, seq: u16, token: Token) -> Vec<u8> {
+    let echo = IcmpEchoHeader { id: std::process::id() as u16, seq };
     let header = match address {
         IpAddr::V4(_) => {
             Icmpv4Header::with_checksum(Icmpv4Type::EchoRequest(echo), &token).to_bytes().to_vec()
@@ -161,7 +176,7 @@ mod tests {
         let token = [7; 16];
         for (sender, reply_type) in [("192.0.2.1", 0), ("2001:db8::1", 129)] {
             let sender = sender.parse().unwrap();
-            let mut packet = echo_request(sender, token);
+            let mut packet = echo_request(sender, 1, token);
             assert_eq!(reply_token(sender, false, &packet), None);
             packet[0] = reply_type;
             assert_eq!(reply_token(sender, false, &packet), Some(token));

@@ -1,6 +1,6 @@
 //! One probe's loop: when to try, and what to report.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use lb_core::{
     config::CheckKind,
@@ -14,9 +14,10 @@ use super::{
     Verdict, command, dns,
     failure::Failure,
     grpc, http,
+    journey::{Journey, Plan},
     ping::{PingSockets, Pinger},
     redis::RedisProbe,
-    target::Target,
+    target::{Course, Target},
     tcp,
     tls::Connector,
     udp::UdpProbe,
@@ -46,6 +47,7 @@ impl Runner {
 
     pub async fn run(
         mut self,
+        mut journey: Journey,
         delay: Duration,
         known: Option<Health>,
         verdicts: UnboundedSender<Verdict>,
@@ -57,7 +59,7 @@ impl Runner {
         loop {
             let started = time::Instant::now();
             let mut wait = self.probe.check.interval;
-            match self.try_once().await.map(|result| tracker.record(result)) {
+            match self.try_once(&mut journey).await.map(|result| tracker.record(result)) {
                 Some(Some(health)) => {
                     let verdict = Verdict { probe: self.probe.clone(), health };
                     if verdicts.send(verdict).is_err() {
@@ -72,8 +74,12 @@ impl Runner {
         }
     }
 
-    async fn try_once(&mut self) -> Option<Outcome> {
-        let result = self.ask().await;
+    async fn try_once(&mut self, journey: &mut Journey) -> Option<Outcome> {
+        let result = match journey.plan().await {
+            Plan::Try(course) => journey.escort(course, pin!(self.ask(course))).await,
+            Plan::Skip => Ok(Load::IDLE),
+            Plan::Stuck(why) => Err(Failure::Backend(why.to_string())),
+        };
         let name = |reason| format!("{}: {reason}", describe(&self.probe.check.kind)).into();
         match result {
             Ok(load) => Some(Outcome::Pass(load)),
@@ -83,14 +89,14 @@ impl Runner {
         }
     }
 
-    async fn ask(&mut self) -> Result<Load, Failure> {
-        let Probe { address, check } = &self.probe;
-        let at = |port: &u16| Target::from(SocketAddr::new(*address, *port));
+    async fn ask(&mut self, course: Option<Course>) -> Result<Load, Failure> {
+        let Probe { address, check, .. } = &self.probe;
+        let at = |port: &u16| Target::new(*address, *port, course);
         let (connector, limit) = (&mut self.connector, check.timeout);
         match &check.kind {
             CheckKind::Tcp { port } => tcp::probe(at(port), limit).await,
             CheckKind::Udp { port } => self.udp.probe(at(port), limit).await,
-            CheckKind::Ping => self.pinger.probe(*address, limit).await,
+            CheckKind::Ping => self.pinger.probe(at(&0), limit).await,
             // Boxed so that each probe's task does not carry room for every client.
             CheckKind::Http(it) => {
                 return Box::pin(http::probe(connector, at(&it.port), it, limit)).await;

@@ -2,6 +2,7 @@
 
 use std::{io::ErrorKind, time::Duration};
 
+use lb_common::probe::Carrier;
 use socket2::SockRef;
 use tokio::{
     net::{TcpSocket, TcpStream},
@@ -20,11 +21,12 @@ pub async fn connect(target: Target) -> Result<TcpStream, Failure> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     // Closing then sends a reset, and leaves no port in TIME_WAIT for a minute.
     SockRef::from(&socket).set_linger(Some(Duration::ZERO))?;
+    target.prepare(&SockRef::from(&socket), Carrier::Tcp)?;
     match socket.connect(address).await {
         // Either the ports have run out, or there is no source address, as with IPv6 disabled.
         // Only the second also stops a UDP socket from connecting.
         Err(error) if error.kind() == ErrorKind::AddrNotAvailable => {
-            udp::connect(target)?;
+            udp::connect(address.into())?;
             Err(Failure::Inconclusive)
         }
         result => Ok(result?),

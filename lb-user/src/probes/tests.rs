@@ -29,6 +29,7 @@ fn probe(kind: CheckKind) -> Probe {
     let interval = Duration::from_millis(5);
     Probe {
         address: LOOPBACK,
+        via: None,
         check: Check {
             kind,
             interval,

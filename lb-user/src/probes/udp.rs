@@ -2,6 +2,7 @@
 
 use std::{io, net::SocketAddr, time::Duration};
 
+use lb_common::probe::Carrier;
 use nix::sys::socket::{setsockopt, sockopt};
 use socket2::{Domain, Socket, Type};
 use tokio::{
@@ -38,13 +39,14 @@ impl UdpProbe {
 }
 
 pub fn connect(target: Target) -> io::Result<UdpSocket> {
-    let target = target.address();
-    let socket = Socket::new(Domain::for_address(target), Type::DGRAM.nonblocking(), None)?;
+    let address = target.address();
+    let socket = Socket::new(Domain::for_address(address), Type::DGRAM.nonblocking(), None)?;
     // Without this, Linux reports a closed port but not an unreachable host or network.
-    match target {
+    match address {
         SocketAddr::V4(_) => setsockopt(&socket, sockopt::Ipv4RecvErr, &true),
         SocketAddr::V6(_) => setsockopt(&socket, sockopt::Ipv6RecvErr, &true),
     }?;
-    socket.connect(&target.into())?;
+    target.prepare(&socket, Carrier::Udp)?;
+    socket.connect(&address.into())?;
     UdpSocket::from_std(socket.into())
 }

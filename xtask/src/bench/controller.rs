@@ -54,7 +54,8 @@ fn verdicts(workload: Workload) -> Result<()> {
     const FLIPS: usize = 41;
     let lab = MinimalLab::new()?;
     let checked = lab.gateway.address.v4;
-    let listener = lab.gateway.enter(|| Ok(TcpListener::bind((checked, 80))?))?;
+    lab.gateway.hold(SERVICE)?;
+    let listener = lab.gateway.enter(|| Ok(TcpListener::bind((SERVICE.v4, 80))?))?;
     // The gateway answers for one backend. The others are down from the first, as nothing is
     // behind it, and take the traffic when all are.
     let others: String = (0..99).map(|id| format!("'{}',", workload.backend(id))).collect();

@@ -38,9 +38,19 @@ impl Node {
     pub fn start_nginx_with(&self, ports: &[u16], servers: &str) -> Result<Process> {
         let listen = |port| format!("listen {port}; listen [::]:{port};");
         let listens: String = ports.iter().map(listen).collect();
+        self.launch_nginx(&listens, servers, *ports.last().context("nginx needs a port")?)
+    }
+
+    /// The same on these addresses, and on none other that the network can reach.
+    pub fn start_nginx_at(&self, addresses: &[SocketAddr]) -> Result<Process> {
+        const READY: u16 = 1;
+        let listens: String = addresses.iter().map(|at| format!("listen {at};")).collect();
+        self.launch_nginx(&format!("{listens} listen 127.0.0.1:{READY};"), "", READY)
+    }
+
+    fn launch_nginx(&self, listens: &str, servers: &str, last_port: u16) -> Result<Process> {
         let config = include_str!("nginx.conf").replace("@NAME@", &self.name);
-        self.write(CONFIG, config.replace("@LISTENS@", &listens).replace("@SERVERS@", servers))?;
-        let last_port = *ports.last().context("nginx needs a port")?;
+        self.write(CONFIG, config.replace("@LISTENS@", listens).replace("@SERVERS@", servers))?;
         self.start_server(&format!("nginx -e stderr -c {CONFIG}"), last_port)
     }
 

@@ -17,6 +17,7 @@ const DEFAULT_FILTERS: &[&str] = &[
     "backend_mss::the_offer",
     "backend_tunnels::",
     "backend_uploads::",
+    "check_paths::modes::a_closed_udp_port",
     // Both set their backends up with `turnout backend`.
     "forwarding::native_l2_v4_to_v4::http",
     "forwarding::native_ipip_v6_in_v4::http",

@@ -88,9 +88,9 @@ fn udp_notices_a_closed_port() -> Result<()> {
 
 #[test]
 fn ping_notices_a_silent_host() -> Result<()> {
-    for (family, ignore) in
-        [(Family::V4, "ipv4/icmp_echo_ignore_all"), (Family::V6, "ipv6/icmp/echo_ignore_all")]
-    {
+    // It has the service's family, whatever the backend's.
+    let ignore = "ipv4/icmp_echo_ignore_all";
+    for family in Family::BOTH {
         let farm = Farm::new(2)?;
         let turnout = start(&farm, family, "type = 'ping'")?;
         farm.backends[1].set_sysctl(ignore, 1)?;

@@ -12,6 +12,7 @@ mod backend_mss;
 mod backend_setup;
 mod backend_tunnels;
 mod backend_uploads;
+mod check_paths;
 mod checks;
 mod connections;
 mod forwarding;

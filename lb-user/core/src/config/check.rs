@@ -58,7 +58,7 @@ impl Targets<'_> {
 /// The checks of a service that names none.
 pub(super) fn defaults(targets: Targets) -> Result<Arc<[Check]>> {
     let listen = first_listen(targets.listens, Protocol::Tcp).unwrap_or(&targets.listens[0]);
-    let Some(port) = named_port(listen).or_else(|| targets.stand_in_port()) else {
+    let Some(port) = listen.named_port().or_else(|| targets.stand_in_port()) else {
         let name = listen.protocol.name();
         let message = format!(
             "listen \"{}\" gives the default {name} check no port to try; add \
@@ -180,13 +180,9 @@ fn first_listen(listens: &[At<Listen>], protocol: Protocol) -> Option<&At<Listen
     listens.iter().find(|listen| listen.protocol == protocol)
 }
 
-fn named_port(listen: &At<Listen>) -> Option<u16> {
-    (listen.ports() != Listen::ALL_PORTS).then_some(listen.first_port)
-}
-
 fn default_port(type_name: Value, targets: Targets, protocol: Protocol) -> Result<u16> {
     let listen = first_listen(targets.listens, protocol);
-    if let Some(port) = listen.and_then(named_port).or_else(|| targets.stand_in_port()) {
+    if let Some(port) = listen.and_then(|it| it.named_port()).or_else(|| targets.stand_in_port()) {
         return Ok(port);
     }
     let cause = match listen {

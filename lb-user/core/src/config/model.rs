@@ -160,6 +160,11 @@ impl Listen {
     pub fn ports(&self) -> RangeInclusive<u16> {
         self.first_port..=self.last_port
     }
+
+    /// The first, unless it is `*`.
+    pub fn named_port(&self) -> Option<u16> {
+        (self.ports() != Self::ALL_PORTS).then_some(self.first_port)
+    }
 }
 
 impl fmt::Display for Listen {
@@ -201,7 +206,7 @@ impl Protocol {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Forward {
     L2,

@@ -11,7 +11,6 @@ use lb_common::{
     tunnel::Tunnel,
 };
 use rustc_hash::FxHashMap;
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::{links::tag, way_back::exit};
 use crate::{
@@ -34,23 +33,14 @@ pub(super) fn record(
         takes_new: member.takes_new().into(),
         ..Backend::zeroed()
     };
-    let Ok(NextHop { to, from, egress, vlan, mtu, .. }) = member.next_hop else {
-        return unreachable;
-    };
-    let direct = Backend {
-        route: Route::L2,
-        exit: exit(to, from, egress),
-        tag: tag(vlan),
-        mtu,
-        ..unreachable
-    };
+    let Ok(hop) = &member.next_hop else { return unreachable };
+    let direct = direct(hop, unreachable);
     let forward = service.setup_of(member).forward;
     match forward.tunnel() {
         Some(kind) => {
-            let sources = sources(service, member);
-            let choice = xxh3_64(member.name.as_bytes()).checked_rem(sources.len() as u64);
-            choice
-                .and_then(|nth| tunnel(kind, sources[nth as usize], member.address, direct))
+            let configured = service.setup_of(member).tunnel_source(member);
+            (configured.or(hop.source.map(IpNet::from)))
+                .and_then(|source| tunnel(kind, source, member.address, direct))
                 .unwrap_or(unreachable)
         }
         None if forward.is_nat() => {
@@ -64,6 +54,12 @@ pub(super) fn record(
         }
         None => direct,
     }
+}
+
+/// `base`, sent to the next hop as it is.
+pub(super) fn direct(hop: &NextHop, base: Backend) -> Backend {
+    let NextHop { to, from, egress, vlan, mtu, .. } = *hop;
+    Backend { route: Route::L2, exit: exit(to, from, egress), tag: tag(vlan), mtu, ..base }
 }
 
 /// Those that are configured for the member's family, or else its route's.
@@ -82,7 +78,12 @@ fn spread(source: IpNet) -> u16 {
     (((1_u32 << host_bits.min(16)) - 1) as u16).to_be()
 }
 
-fn tunnel(kind: Tunnel, source: IpNet, backend: IpAddr, direct: Backend) -> Option<Backend> {
+pub(super) fn tunnel(
+    kind: Tunnel,
+    source: IpNet,
+    backend: IpAddr,
+    direct: Backend,
+) -> Option<Backend> {
     let (spread, route) = (spread(source), Route::through(kind, Family::of(backend)));
     match (source.network(), backend) {
         (IpAddr::V4(from), IpAddr::V4(to)) => {

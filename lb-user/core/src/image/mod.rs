@@ -9,6 +9,7 @@ mod schedule;
 mod server_ids;
 mod service;
 mod space;
+mod way;
 mod way_back;
 
 use std::{ops::Range, sync::Arc};
@@ -30,6 +31,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use service::ServiceBlock;
 use space::Space;
+pub use way::{Passage, Terrain};
 
 use crate::{
     config::Seed,

@@ -51,6 +51,15 @@ impl Network {
         forward: Forward,
         interfaces: &[At<String>],
     ) -> Result<NextHop, NoPath> {
+        self.route_and_hop(backend, forward, interfaces).map(|(_, hop)| hop)
+    }
+
+    pub(crate) fn route_and_hop(
+        &self,
+        backend: IpAddr,
+        forward: Forward,
+        interfaces: &[At<String>],
+    ) -> Result<(&Route, NextHop), NoPath> {
         let Path::Routed(routes) = self.paths.get(&backend).ok_or(NoPath::Pending)? else {
             return Err(NoPath::Local);
         };
@@ -68,7 +77,7 @@ impl Network {
             }
             None => hop.mtu,
         };
-        Ok(NextHop { mtu, ..hop })
+        Ok((route, NextHop { mtu, ..hop }))
     }
 
     /// Draws one of the usable `routes` by weight. The draw is a rendezvous hash of `to`, so a

@@ -18,10 +18,11 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     columns::{Counts, Totals},
-    config::{At, Check, Forward},
+    config::{At, Forward},
     facts::Facts,
     flows::FlowTable,
     health::Health,
+    itinerary::Routed,
     network::{Network, NextHop, NoPath},
     table::Portion,
     time::{Hz, Moment, Now},
@@ -72,7 +73,7 @@ impl Tracker for World {
 }
 
 impl Facts for World {
-    fn health(&self, backend: IpAddr, _: &[Check]) -> Option<Health> {
+    fn health(&self, backend: IpAddr, _: &[Routed]) -> Option<Health> {
         let up = self.reported.get(&backend).copied().map_or(Health::Up, Health::Loaded);
         Some(if self.down.contains(&backend) { Health::Down("off".into()) } else { up })
     }

@@ -1,7 +1,6 @@
 //! One backend of one service, from when it joins until its last flow has gone.
 
 use std::{
-    borrow::Cow,
     net::IpAddr,
     sync::Arc,
     time::{Duration, SystemTime},
@@ -10,10 +9,12 @@ use std::{
 use ipnet::IpNet;
 use lb_common::{counters::CounterId, tracking::Entry};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
-    config::{BackendConfig, Check, Forward, Hash, Protocol, Scheduler, ServiceConfig},
+    config::{BackendConfig, Forward, Hash, Protocol, Scheduler, ServiceConfig},
     health::Health,
+    itinerary::{Routed, Stop, Via},
     network::{NextHop, NoPath},
     table::Portion,
     time::{Hz, Moment, Now},
@@ -23,7 +24,7 @@ use crate::{
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Setup {
     pub forward: Forward,
-    pub checks: Arc<[Check]>,
+    pub itinerary: Vec<Stop>,
     pub sources: Vec<IpNet>,
     pub hash: Hash,
     pub quic_id_length: Option<u8>,
@@ -31,11 +32,18 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub(super) fn checks_for(&self, port: Option<u16>) -> Cow<'_, [Check]> {
-        match port {
-            None => Cow::Borrowed(&self.checks),
-            _ => self.checks.iter().map(|check| check.for_port(port).into_owned()).collect(),
-        }
+    pub(super) fn checks_for(&self, member: &Member) -> Vec<Routed<'_>> {
+        let (forward, source) = (self.forward, self.tunnel_source(member));
+        let via = |service| Via { service, forward, source };
+        let stops = self.itinerary.iter();
+        stops.map(|stop| (stop.at.map(via), stop.check.for_port(member.port))).collect()
+    }
+
+    /// The one of the `source` entries that a tunnel to `member` starts from.
+    pub(crate) fn tunnel_source(&self, member: &Member) -> Option<IpNet> {
+        let mut sources = self.forward.tunnel().map(|_| self.sources_for(member.address))?;
+        let nth = xxh3_64(member.name.as_bytes()).checked_rem(sources.clone().count() as u64)?;
+        sources.nth(nth as usize).copied()
     }
 
     /// The `source` entries of `backend`'s family.

@@ -150,8 +150,8 @@ impl Balancer {
     pub fn add_probes(&self, probes: &mut FxHashMap<Probe, Option<Health>>) {
         for service in &self.services {
             for (_, member) in service.members() {
-                for check in service.setup_of(member).checks_for(member.port).iter() {
-                    let probe = Probe { address: member.address, check: check.clone() };
+                for (via, check) in service.setup_of(member).checks_for(member) {
+                    let probe = Probe { address: member.address, check: check.into_owned(), via };
                     let start = probes.entry(probe).or_default();
                     // A backend that is up has passed every check; one that is down may have
                     // failed only another.

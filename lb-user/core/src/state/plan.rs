@@ -14,10 +14,11 @@ use super::{
     reload::{breaking_key, predecessors},
 };
 use crate::{
-    config::{At, BackendConfig, Check, Config, Forward, ServiceConfig, gaps},
+    config::{At, BackendConfig, Config, Forward, ServiceConfig, gaps},
     discovery::Question,
     facts::Facts,
     health::Health,
+    itinerary::Routed,
     network::{Network, NextHop, NoPath},
     time::{Moment, Now},
 };
@@ -191,7 +192,7 @@ fn service_changes(old: &ServiceConfig, new: &ServiceConfig) -> Vec<String> {
 struct Hopeful<'a, F>(&'a F);
 
 impl<F: Facts> Facts for Hopeful<'_, F> {
-    fn health(&self, backend: IpAddr, checks: &[Check]) -> Option<Health> {
+    fn health(&self, backend: IpAddr, checks: &[Routed]) -> Option<Health> {
         self.0.health(backend, checks).or(Some(Health::Up))
     }
 

@@ -16,6 +16,7 @@ use crate::{
     columns::Columns,
     config::{Listen, Protocol, Scheduler, Seed, ServiceConfig, Track},
     discovery::{Answers, Question},
+    itinerary::itinerary,
     table::Fills,
     time::{Moment, Now},
 };
@@ -206,7 +207,7 @@ impl<'a> Reload<'a> {
             listens: config.listens.iter().map(|listen| listen.value).collect(),
             setup: Arc::new(Setup {
                 forward: config.forward,
-                checks: config.checks.clone(),
+                itinerary: itinerary(config),
                 sources: config.sources.clone(),
                 hash: config.hash,
                 quic_id_length: config.quic_id_length,

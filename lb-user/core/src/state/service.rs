@@ -123,9 +123,8 @@ impl Service {
     fn observe(&mut self, interfaces: &[At<String>], facts: &impl Facts) {
         for member in self.state.members.iter_mut().flatten() {
             let setup = member.removed.as_ref().unwrap_or(&self.state.setup);
-            member.checked = facts
-                .health(member.address, &setup.checks_for(member.port))
-                .or(member.checked.take());
+            member.checked =
+                facts.health(member.address, &setup.checks_for(member)).or(member.checked.take());
             member.next_hop = facts
                 .next_hop(member.address, setup.forward, interfaces)
                 .and_then(|hop| setup.can_send(member.address, hop));

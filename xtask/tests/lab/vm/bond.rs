@@ -14,10 +14,10 @@ use crate::{
 
 const PORTS: [&str; 2] = ["port0", "port1"];
 /// With no switch between them, both ends must prefer the same port.
-const ACTIVE_BACKUP: &str = "mode active-backup primary port0";
+pub const ACTIVE_BACKUP: &str = "mode active-backup primary port0";
 
 /// `bond0` at both ends of two cables.
-fn bonded(options: &str, routers_options: &str) -> Result<Site> {
+pub fn bonded(options: &str, routers_options: &str) -> Result<Site> {
     let site = Site::new(0)?;
     PORTS.iter().try_for_each(|port| site.add_cable(port))?;
     for (node, options) in [(&site.lab.balancer, options), (&site.lab.router, routers_options)] {
