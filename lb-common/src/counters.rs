@@ -82,7 +82,7 @@ pub enum DropReason {
     NoPort = 8,
     /// NAT found no room for a new flow.
     TableFull = 9,
-    /// A TCP segment of no flow that NAT knows.
+    /// A packet of no flow that NAT knows.
     NoFlow = 10,
     TtlExpired = 11,
     /// A reply that neither XDP nor the controller could route.

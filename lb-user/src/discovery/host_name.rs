@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use hickory_resolver::{Resolver, net::NetError, proto::rr::RecordType};
+use hickory_resolver::{Resolver, proto::rr::RecordType};
 use lb_core::discovery::{Answer, Endpoint};
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -72,8 +72,7 @@ async fn addresses(
     kind: RecordType,
 ) -> Result<Option<(Vec<Endpoint>, Instant)>, String> {
     // A new resolver follows changes to `/etc/resolv.conf` and `/etc/hosts`, and has no cache.
-    let lookup =
-        async { Ok::<_, NetError>(Resolver::builder_tokio()?.build()?.lookup(name, kind).await?) };
+    let lookup = async { Resolver::builder_tokio()?.build()?.lookup(name, kind).await };
     match timeout(PATIENCE, lookup).await {
         Ok(Ok(lookup)) => {
             let found =
