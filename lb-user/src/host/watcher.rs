@@ -78,6 +78,14 @@ pub struct Watcher {
 impl Watcher {
     /// Returns with the first picture, which has no backends in it.
     pub async fn start() -> Result<(Self, Arc<Network>)> {
+        // On the probes' thread, each of thousands of questions would wait behind all of them.
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        let runtime = builder.worker_threads(1).thread_name("network").enable_all().build()?;
+        // It serves until the process ends, and async code may not drop a runtime.
+        Box::leak(Box::new(runtime)).spawn(Self::start_here()).await?
+    }
+
+    async fn start_here() -> Result<(Self, Arc<Network>)> {
         // Two sockets, so that a flood of events cannot crowd out an answer.
         let (questions, handle, _) = rtnetlink::new_connection().context("cannot open netlink")?;
         let groups =
