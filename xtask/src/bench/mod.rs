@@ -1,6 +1,7 @@
 //! `cargo xtask bench`. `docs/performance.md` explains the method.
 
 mod cases;
+mod checks;
 mod controller;
 mod katran;
 mod nat;
@@ -17,7 +18,7 @@ use xtask::{cargo, root};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run only these: packet cases by name, `tables`, `controller` or `nat`
+    /// Run only these: packet cases by name, `tables`, `controller`, `checks` or `nat`
     names: Vec<String>,
     /// A prebuilt object of Katran's XDP balancer, to time beside Turnout
     #[arg(long, env = "KATRAN_OBJECT", value_name = "FILE")]
@@ -27,8 +28,12 @@ pub struct Args {
 type Benchmark = fn() -> Result<()>;
 
 pub fn run(args: &Args) -> Result<()> {
-    let others: [(&str, Benchmark); 3] =
-        [("tables", tables::run), ("controller", controller::run), ("nat", nat::run)];
+    let others: [(&str, Benchmark); 4] = [
+        ("tables", tables::run),
+        ("controller", controller::run),
+        ("checks", checks::run),
+        ("nat", nat::run),
+    ];
     let known: Vec<_> =
         cases::CASES.iter().map(|case| case.name).chain(others.map(|o| o.0)).collect();
     for name in &args.names {
