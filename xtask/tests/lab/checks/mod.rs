@@ -3,7 +3,7 @@
 //! `client -- router -- balancer, web-1...`
 
 mod descriptors;
-mod notify;
+pub mod notify;
 mod protocols;
 mod states;
 mod tls;
@@ -14,7 +14,7 @@ use xtask::lab::{Family, Lab, SERVICE, Turnout, wait_until};
 use crate::farm::service;
 
 /// The timeout is for a machine that is busy.
-const FAST: &str = "interval = '50ms', timeout = '5s'";
+pub const FAST: &str = "interval = '50ms', timeout = '5s'";
 
 /// A service over all the lab's backends. `check` is the inside of its table.
 fn checked(lab: &Lab, name: &str, listen: &str, check: &str) -> String {
@@ -32,7 +32,12 @@ fn each_checked(lab: &Lab, checks: impl IntoIterator<Item = impl AsRef<str>>) ->
 }
 
 /// `expected` is `up`, or a part of the reason for being down.
-fn expect(turnout: &Turnout, service: impl ToString, backend: &str, expected: &str) -> Result<()> {
+pub fn expect(
+    turnout: &Turnout,
+    service: impl ToString,
+    backend: &str,
+    expected: &str,
+) -> Result<()> {
     let (service, mut seen) = (service.to_string(), Default::default());
     wait_until(&format!("{backend} of {service} is: {expected}"), || {
         seen = turnout.backend(&service, backend)?;

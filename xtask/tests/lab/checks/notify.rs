@@ -14,7 +14,7 @@ fn file(lab: &Lab, script: &str) -> String {
 }
 
 /// Once there are so many.
-fn events(node: &Node, path: &str, count: usize) -> Result<Vec<Value>> {
+pub fn events(node: &Node, path: &str, count: usize) -> Result<Vec<Value>> {
     let mut text = String::new();
     wait_until(&format!("{path} has {count} events"), || {
         text = String::from_utf8(node.read(path).unwrap_or_default())?;

@@ -29,7 +29,7 @@ macro_rules! direct_and_nat {
         }
     )*};
 }
-use direct_and_nat;
+pub(crate) use direct_and_nat;
 
 fn config(forward: &str, scheduler: &str, weights: &[u16]) -> Config {
     let config = Config::new(weights.len() as u8).set("forward", format!("'{forward}'"));

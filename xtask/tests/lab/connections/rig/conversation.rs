@@ -2,7 +2,7 @@
 
 use std::{
     cell::Cell,
-    io::{Read, Write},
+    io::{ErrorKind, Read, Write},
     net::SocketAddr,
     time::Duration,
 };
@@ -85,6 +85,13 @@ impl Conversation {
         let request = u64::from_be_bytes(request);
         ensure!(request == self.requests.get(), "{}: {request} was answered", self.label());
         Ok(backend)
+    }
+
+    /// Says nothing, and returns once the other end has reset the connection.
+    pub fn wait_for_reset(&self) -> Result<()> {
+        let heard = (&self.socket).read(&mut [0]).map_err(|error| error.kind());
+        ensure!(heard == Err(ErrorKind::ConnectionReset), "{}: {heard:?}", self.label());
+        Ok(())
     }
 
     /// Closes with RST, which leaves the port free at once.
