@@ -1,7 +1,7 @@
 //! The controller's end of the [slow path](lb_common::slow). It has a thread of its own, so that
 //! a flood delays no check and no change.
 
-use std::{os::fd::AsFd, sync::Arc, thread};
+use std::{os::fd::AsFd, sync::Arc, thread, time::Duration};
 
 use anyhow::{Context, Result};
 use aya::{
@@ -27,6 +27,9 @@ use crate::host::{FrameSender, PathReports, RawSender};
 const BATCH: usize = 256;
 /// Milliseconds between those looks when nothing comes.
 const PATIENCE: u8 = 1;
+/// A first fragment shows in its cell while another CPU is still choosing its backend, or opening
+/// its flow. The later ones must not overtake it.
+const HEAD_START: Duration = Duration::from_millis(1);
 /// Room for a tunnel's headers and a tag, and for what precedes the frame.
 const MOST_GROWTH: usize = 128;
 const XDP_TX: u32 = 3;
@@ -90,7 +93,11 @@ impl Worker {
     fn work(&mut self, batch: Vec<Deferred>) -> Result<()> {
         let now = self.kernel.now()?;
         batch.into_iter().for_each(|deferred| self.take(deferred, now));
-        for fragment in self.waiting.take_due(self.fragments.shared(), now) {
+        let due = self.waiting.take_due(self.fragments.shared(), now);
+        if !due.is_empty() {
+            thread::sleep(HEAD_START);
+        }
+        for fragment in due {
             match fragment.is_late(now) {
                 true => self.give_up(&fragment),
                 false => self.run_again(&fragment.frame, fragment.deferral.replay),

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, env, sync::atomic::Ordering, thread, time::Dura
 use anyhow::Result;
 use xtask::lab::{Signal, wait_until};
 
-use super::rig::{Background, Config, Crowd, Flood, Rig, Tally, Transport, name, pinned::Words};
+use super::rig::{Background, Config, Crowd, Flood, Rig, Transport, name, pinned::Words};
 
 const BACKENDS: u8 = 6;
 const HELD: usize = 2000;
@@ -139,7 +139,7 @@ impl Storm {
 
     /// Two waves of floods. Slots finish moving only in the lull after each, since a full table
     /// restarts their clocks. `at_flood` runs at the height of each.
-    fn rage_with_floods(&mut self, at_flood: impl Fn(&Rig) -> Result<()>) -> Result<Tally> {
+    fn rage_with_floods(&mut self, at_flood: impl Fn(&Rig) -> Result<()>) -> Result<Crowd> {
         let crowd = Crowd::start(&self.rig, Transport::Tcp, HELD, Duration::from_millis(8))?;
         for _ in 0..2 {
             let flood = Flood::start(&self.rig.lab)?;
@@ -150,7 +150,7 @@ impl Storm {
             // A few may wait for good, behind a bucket that real connections fill.
             wait_until("most slots have moved", || Ok(self.rig.count("moving_slots")? < 50))?;
         }
-        crowd.finish()
+        Ok(crowd)
     }
 }
 
@@ -161,7 +161,7 @@ fn small_flow_table() -> Config {
 #[test]
 fn no_connection_breaks_through_changes_floods_and_kills() -> Result<()> {
     let mut storm = Storm::new(small_flow_table(), true)?;
-    let tally = storm.rage_with_floods(|rig| {
+    let crowd = storm.rage_with_floods(|rig| {
         let failed = rig.count("failed_records")?;
         wait_until("the full table makes slots wait", || {
             Ok(rig.count("failed_records")? > failed && rig.count("waiting_slots")? > 0)
@@ -171,7 +171,7 @@ fn no_connection_breaks_through_changes_floods_and_kills() -> Result<()> {
         assert!(status.contains("had to wait for room in the flow table"));
         Ok(())
     })?;
-    tally.assert_unbroken();
+    crowd.finish()?.assert_unbroken();
     eprintln!("{} records failed", storm.rig.count("failed_records")?);
     storm.rig.wait_until_settled()
 }
@@ -185,7 +185,7 @@ fn the_same_storm_breaks_connections_when_records_do_not_last() -> Result<()> {
         buckets.all().iter().for_each(|entry| entry.store(0, Ordering::Relaxed));
         Ok(())
     });
-    let tally = storm.rage_with_floods(|_| Ok(()))?;
+    let tally = storm.rage_with_floods(|_| Ok(()))?.stop()?;
     eraser.stop()?;
 
     let (held, newcomers) = (tally.broken_held.len(), tally.broken_newcomers.len());

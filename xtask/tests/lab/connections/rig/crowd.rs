@@ -71,8 +71,13 @@ impl Crowd {
     /// Lets each speak once more, and closes them.
     pub fn finish(self) -> Result<Tally> {
         let round = self.wait_for_round();
-        let talkers = self.0.stop()?;
-        round.map(|()| talkers.tally)
+        let tally = self.stop()?;
+        round.map(|()| tally)
+    }
+
+    /// Without a last round, in which each broken one may take its whole timeout.
+    pub fn stop(self) -> Result<Tally> {
+        Ok(self.0.stop()?.tally)
     }
 }
 

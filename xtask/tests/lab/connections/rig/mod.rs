@@ -20,7 +20,7 @@ pub use self::{
     background::Background,
     config::{Config, name, outwait_short_idle_timeout},
     conversation::{Conversation, Transport},
-    crowd::{Crowd, Tally},
+    crowd::Crowd,
     flood::Flood,
 };
 
