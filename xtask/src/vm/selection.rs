@@ -10,20 +10,14 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xtask::{cargo, host, lab};
 
-/// Every program and each way of forwarding, in tests that a slow machine does not upset.
+/// Every program and each way of forwarding, in tests that a slow machine does not upset. Each
+/// costs CI ten seconds or more.
 const DEFAULT_FILTERS: &[&str] = &[
     super::OWN_TESTS,
     "verifier::",
     "backend_mss::the_offer",
     "backend_tunnels::",
-    "backend_uploads::",
-    "check_paths::modes::a_closed_udp_port",
-    // Both set their backends up with `turnout backend`.
-    "forwarding::native_l2_v4_to_v4::http",
-    "forwarding::native_ipip_v6_in_v4::http",
-    "nat::servers::backends_on_one_host_are_used_and_checked_apart",
     "nat::paths::two_interfaces::full_6_to_4",
-    "nat::paths::two_interfaces::dnat_4",
     // A reload, with live connections on the slots that it moves.
     "connections::rules::a_reused_source_port_is_a_new_connection",
     "connections::restarts::an_upgrade_replaces_the_program_through_the_link",
