@@ -1,5 +1,7 @@
 //! `cargo xtask test`
 
+use std::thread;
+
 use anyhow::Result;
 use xtask::{cargo, host, lab, root, setup};
 
@@ -33,6 +35,8 @@ pub fn run(args: &Args) -> Result<()> {
     let variables = [
         format!("{}={}", lab::BINARY_VARIABLE, binary.display()),
         format!("{}=1", lab::TRACE_VARIABLE),
+        // Lab tests spend half their time waiting.
+        format!("RUST_TEST_THREADS={}", (2 * thread::available_parallelism()?.get()).min(8)),
     ];
     let mut runner = root::prefix()?.to_vec();
     runner.extend(variables.iter().map(String::as_str));
