@@ -11,7 +11,8 @@ fn main() -> anyhow::Result<()> {
     }
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let objects = ["balancer", "probe", "unwrap"];
-    let built = compile::objects(&objects, &out.join("bpf"))?;
+    let target_dir = env::var_os("TURNOUT_BPF_DIR").map_or_else(|| out.join("bpf"), PathBuf::from);
+    let built = compile::objects(&objects, &target_dir)?;
     for object in objects {
         fs::copy(built.join(object), out.join(object))?;
     }

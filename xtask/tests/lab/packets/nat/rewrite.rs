@@ -1,9 +1,9 @@
 //! Addresses, ports, checksums and next hops. Decoding a packet checks its sums in full.
 
 use anyhow::Result;
-use xtask::lab::{Family, INTERFACE, Packet, Subnet, Transport, wait_until};
+use xtask::lab::{Family, INTERFACE, MinimalLab, Packet, Subnet, Transport, wait_until};
 
-use super::{Bench, backend, hopped};
+use super::{Bench, backend, hopped, nat_service};
 use crate::{
     nat::site::{Mode, in_every_mode},
     packets::client,
@@ -12,7 +12,8 @@ use crate::{
 in_every_mode!(only_addresses_ports_and_ttl_change, udp_checksums_of_zero);
 
 fn only_addresses_ports_and_ttl_change(mode: Mode) -> Result<()> {
-    let bench = Bench::nat(mode)?;
+    // In a crowded table `dnat` may have to change a port.
+    let bench = Bench::roomy(MinimalLab::new()?, &nat_service("web", mode, mode.web()))?;
     let mut random = fastrand::Rng::with_seed(1);
     for port in 1..=60 {
         let from = Subnet::CLIENTS.host(random.u8(2..255)).port(mode.service, port * 1091);
