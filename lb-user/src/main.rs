@@ -15,6 +15,7 @@ mod probes;
 mod state_file;
 mod task;
 mod text;
+mod web;
 
 use std::process::ExitCode;
 

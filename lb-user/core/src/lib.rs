@@ -10,6 +10,7 @@ pub mod flows;
 pub mod health;
 pub mod image;
 pub mod itinerary;
+pub mod monitoring;
 pub mod network;
 pub mod replies;
 pub mod simulate;

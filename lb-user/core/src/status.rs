@@ -12,6 +12,7 @@ use crate::{
     discovery::Answers,
     facts::Facts,
     flows::{Census, Sizes},
+    monitoring::{HostRate, Rate, Rates, Recent, Summary},
     state::{Balancer, Condition, Service, ServiceState},
     table::Portion,
 };
@@ -28,8 +29,16 @@ pub struct Status {
     pub services: Vec<ServiceStatus>,
     pub flow_table: FlowTableStatus,
     pub packets: PacketStatus,
+    pub rate: HostRate,
     /// Those that belong to no service.
     pub drops: BTreeMap<String, u64>,
+}
+
+impl Status {
+    /// Why this balancer should be sent no traffic.
+    pub fn unfit(&self) -> Option<String> {
+        InterfaceStatus::first_detached(&self.interfaces)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,6 +56,11 @@ pub struct InterfaceStatus {
 }
 
 impl InterfaceStatus {
+    pub fn first_detached(interfaces: &[Self]) -> Option<String> {
+        let detached = interfaces.iter().find(|interface| interface.attached_to.is_none())?;
+        Some(format!("not forwarding: {} is gone", detached.name))
+    }
+
     /// All that are attached have the same mode.
     pub fn any_generic(interfaces: &[Self]) -> bool {
         interfaces.iter().any(|interface| interface.xdp == "generic")
@@ -106,7 +120,15 @@ pub struct ServiceStatus {
     pub missing_keys: u64,
     pub long_keys: u64,
     pub drops: BTreeMap<String, u64>,
+    /// Of clients' packets.
+    pub rate: Rate,
     pub backends: Vec<BackendStatus>,
+}
+
+impl ServiceStatus {
+    pub fn count(&self, state: Condition) -> usize {
+        self.backends.iter().filter(|backend| backend.state == state).count()
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -124,11 +146,21 @@ pub struct BackendStatus {
     /// It is no longer in the file.
     pub removed: bool,
     pub slots: u32,
+    /// Its part of the slots, and of the service's latest packets if there were any.
+    pub share: f64,
+    pub actual_share: Option<f64>,
     pub tracked_flows: u32,
     /// Live ones, if the scheduler counts them.
     pub connections: Option<u32>,
     pub packets: u64,
     pub bytes: u64,
+    pub rate: Rate,
+}
+
+impl BackendStatus {
+    pub fn flows(&self) -> u32 {
+        self.connections.unwrap_or(self.tracked_flows)
+    }
 }
 
 /// What a status is made from.
@@ -137,16 +169,20 @@ pub struct Readings<'a, F> {
     pub census: &'a Census,
     pub answers: &'a Answers,
     pub counts: &'a dyn Counts,
+    pub recent: &'a Recent,
 }
 
 impl<F: Facts> Readings<'_, F> {
     pub fn status(&self, balancer: &Balancer, interfaces: Vec<InterfaceStatus>) -> Status {
         let capacity = Sizes::capacity(balancer.config());
+        let (rates, tables) = (self.recent.rates(), self.recent.tables.of(balancer));
+        let services = balancer.services.iter().zip(tables);
         Status {
             interfaces,
-            services: balancer.services.iter().map(|service| self.service(service)).collect(),
+            services: services.map(|(it, table)| self.service(it, &table, &rates)).collect(),
             flow_table: FlowTableStatus { entries: self.census.entries, capacity },
             packets: self.packets(),
+            rate: rates.host,
             drops: self.drops(CounterId::HOST, &DropReason::OF_HOST),
         }
     }
@@ -165,12 +201,12 @@ impl<F: Facts> Readings<'_, F> {
         reasons.iter().map(|reason| (reason.name().to_owned(), count(reason))).collect()
     }
 
-    fn service(&self, service: &Service) -> ServiceStatus {
+    fn service(&self, service: &Service, table: &Summary, rates: &Rates) -> ServiceStatus {
         let state = &service.state;
         let counters = state.counters();
         let flows = self.census.flows(&state.name);
-        let mut slots = vec![0; state.members.len()];
-        state.table.iter().for_each(|owner| slots[owner.index()] += 1);
+        let columns = || service.members().map(|(_, member)| member.counter());
+        let gained: u64 = columns().map(|id| rates.gain(id).packets).sum();
         let moving = || {
             state.lanes.iter().flat_map(|lane| lane.moving(&state.table).map(move |s| (lane, s)))
         };
@@ -192,10 +228,14 @@ impl<F: Facts> Readings<'_, F> {
                 reason: member.fault(),
                 since: humantime::format_rfc3339_seconds(member.since).to_string(),
                 removed: member.is_removed(),
-                slots: slots[number.index()],
+                slots: table.slots[number.index()],
+                share: f64::from(table.slots[number.index()]) / state.table.len() as f64,
+                actual_share: (gained > 0)
+                    .then(|| rates.gain(member.counter()).packets as f64 / gained as f64),
                 tracked_flows: flows.get(number.index()).copied().unwrap_or(0),
                 packets,
                 bytes,
+                rate: rates.of([member.counter()]),
             }
         });
         ServiceStatus {
@@ -213,7 +253,7 @@ impl<F: Facts> Readings<'_, F> {
                 })
                 .collect(),
             table_size: state.table.len(),
-            table_digest: format!("{:016x}", digest(state)),
+            table_digest: format!("{:016x}", table.digest),
             moving_slots,
             held_slots: unsettled - moving_slots,
             waiting_slots: moving()
@@ -225,13 +265,14 @@ impl<F: Facts> Readings<'_, F> {
             missing_keys: self.counts.events(counters.missing_keys()),
             long_keys: self.counts.events(counters.long_keys()),
             drops: self.drops(counters, &DropReason::OF_SERVICE),
+            rate: rates.of(columns()),
             backends: backends.collect(),
         }
     }
 }
 
 /// By identity, since numbers depend on history.
-fn digest(state: &ServiceState) -> u64 {
+pub(crate) fn digest(state: &ServiceState) -> u64 {
     let identities: Vec<u64> = (state.members.iter())
         .map(|member| member.as_ref().map_or(0, |member| xxh3_64(member.name.as_bytes())))
         .collect();

@@ -25,6 +25,7 @@ use crate::{
     config_file,
     controller::{Freshness, Handle, Snapshot},
     instance::Instance,
+    web::Web,
 };
 
 const REQUEST_BYTES: u64 = 16 << 20;
@@ -41,12 +42,12 @@ pub struct Server {
     controller: Handle,
     file: PathBuf,
     /// Reloads read the file and take effect in the same order.
-    reloading: Mutex<()>,
+    reloading: Mutex<Web>,
 }
 
 impl Server {
-    pub fn new(controller: Handle, file: PathBuf) -> Arc<Self> {
-        Arc::new(Self { controller, file, reloading: Mutex::new(()) })
+    pub fn new(controller: Handle, file: PathBuf, web: Web) -> Arc<Self> {
+        Arc::new(Self { controller, file, reloading: Mutex::new(web) })
     }
 
     pub async fn serve(self: Arc<Self>, listener: UnixListener) {
@@ -72,7 +73,7 @@ impl Server {
     /// `alive` receives what keeps a detached controller from ending before it has answered.
     async fn answer(&self, request: Request, alive: &mut Option<Receiver<()>>) -> Result<Vec<u8>> {
         match request {
-            Request::Status => self.report(Freshness::Swept, |state| Ok(state.status())).await,
+            Request::Status => self.controller.status(Freshness::Swept, |it, _| encode(it)).await,
             Request::Reload { force } => encode(self.reload(force).await?),
             Request::Plan { file } => {
                 let file = file.unwrap_or_else(|| self.file.clone());
@@ -101,13 +102,16 @@ impl Server {
     }
 
     pub async fn reload(&self, force: bool) -> Result<()> {
-        let _turn = self.reloading.lock().await;
+        let mut web = self.reloading.lock().await;
         let reloaded = async {
             let (state, file) =
                 (self.controller.snapshot(Freshness::Latest).await?, self.file.clone());
             let blueprint =
                 spawn_blocking(move || blueprint(config_file::load(&file)?, &state)).await??;
-            self.controller.apply(blueprint, force).await
+            let http = web.prepare(&blueprint.config)?;
+            self.controller.apply(blueprint, force).await?;
+            web.serve(http, &self.controller);
+            anyhow::Ok(())
         }
         .await;
         let error = reloaded.as_ref().err().map(|error| format!("{error:#}"));

@@ -266,6 +266,8 @@ impl Engine {
             answers: self.monitor.answers.clone(),
             verdicts: self.monitor.verdicts.clone(),
             census: self.sweeper.census.clone(),
+            recent: self.events.recent.clone(),
+            clearings: self.data_plane.shared().counters.clearings(),
             interfaces: self.data_plane.interfaces(&self.balancer, &self.monitor.network),
         })
     }

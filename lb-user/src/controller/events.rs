@@ -1,9 +1,10 @@
 //! Sends each event to the log, and on to `notify`.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::SystemTime};
 
 use lb_core::{
     events::{Event, Severity, changes},
+    monitoring::Recent,
     state::Balancer,
 };
 use tracing::{error, info, warn};
@@ -12,14 +13,15 @@ use super::notifier::Notifier;
 
 pub struct Events {
     notifier: Notifier,
+    pub recent: Arc<Recent>,
     /// The `notify` of the configuration in force.
     command: Option<Arc<[String]>>,
 }
 
 impl Events {
     pub fn start(balancer: &Balancer) -> Self {
-        let events =
-            Self { notifier: Notifier::start(), command: balancer.config().notify.clone() };
+        let command = balancer.config().notify.clone();
+        let events = Self { notifier: Notifier::start(), recent: Arc::default(), command };
         changes(None, balancer).into_iter().for_each(|event| events.report(event));
         events
     }
@@ -36,6 +38,7 @@ impl Events {
             Severity::Warning => warn!("{event}"),
             Severity::Error => error!("{event}"),
         }
+        self.recent.add_event(event.clone(), SystemTime::now());
         if let Some(command) = &self.command {
             self.notifier.send(event, command.clone());
         }

@@ -8,6 +8,7 @@ use lb_core::{
     events::Event,
     facts::{Observed, Verdicts},
     flows::Census,
+    monitoring::Recent,
     network::Network,
     state::{Balancer, Blueprint, Drains, Selection},
     status::{InterfaceStatus, Readings, Status},
@@ -27,7 +28,7 @@ pub(super) enum Command {
     Detach(DetachRequest),
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Freshness {
     Latest,
     /// With the flows counted since the request.
@@ -41,6 +42,8 @@ pub struct Snapshot {
     pub maps: Arc<SharedMaps>,
     pub now: Now,
     pub answers: Arc<Answers>,
+    pub recent: Arc<Recent>,
+    pub(super) clearings: u64,
     pub(super) verdicts: Arc<Verdicts>,
     pub(super) census: Arc<Census>,
     pub(super) interfaces: Vec<InterfaceStatus>,
@@ -55,10 +58,20 @@ impl Snapshot {
         }
     }
 
+    /// While a snapshot shares them, the engine must copy them all to record one.
+    pub(super) fn without_verdicts(self) -> Self {
+        Self { verdicts: Arc::default(), ..self }
+    }
+
+    pub fn unfit(&self) -> Option<String> {
+        InterfaceStatus::first_detached(&self.interfaces)
+    }
+
     pub fn status(&self) -> Status {
         let counts = &*self.maps.counters;
         let (census, answers) = (&self.census, &self.answers);
-        let readings = Readings { facts: &self.facts(), census, answers, counts };
+        let readings =
+            Readings { facts: &self.facts(), census, answers, counts, recent: &self.recent };
         let mut interfaces = self.interfaces.clone();
         crate::host::inspect(&mut interfaces, self.balancer.config(), &self.network);
         readings.status(&self.balancer, interfaces)
@@ -82,6 +95,7 @@ impl DetachRequest {
     }
 }
 
+#[derive(Clone)]
 pub struct Handle(pub(super) mpsc::UnboundedSender<Command>);
 
 impl Handle {

@@ -12,6 +12,7 @@ mod events;
 mod handle;
 mod monitor;
 mod notifier;
+mod reports;
 mod severed;
 mod shortages;
 mod start;
@@ -36,6 +37,7 @@ use crate::{
     host::{Settings, requirements, reserved_ports::ReservedPorts},
     instance::Instance,
     probes::Paths,
+    web::Web,
 };
 
 /// `turnout run`.
@@ -54,6 +56,8 @@ pub async fn run(instance: &Instance, file: &Path, force: bool) -> Result<()> {
         )
     })?;
     let listener = server::bind(instance)?;
+    let mut web = Web::default();
+    let http = web.prepare(&config)?;
 
     let pins = Pins::of(instance);
     let started = select! {
@@ -68,7 +72,9 @@ pub async fn run(instance: &Instance, file: &Path, force: bool) -> Result<()> {
         return Ok(());
     };
 
-    let server = Server::new(handle, file);
+    web.serve(http, &handle);
+    tokio::spawn(handle.clone().measure_rates());
+    let server = Server::new(handle, file, web);
     tokio::spawn(server.clone().serve(listener));
     tokio::spawn(async move {
         while hang_ups.recv().await.is_some() {

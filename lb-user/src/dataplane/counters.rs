@@ -1,6 +1,8 @@
 //! The counter map: a row for each CPU, one for what an earlier map had counted, and last the
 //! schedulers'.
 
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
 use anyhow::{Context, Result, ensure};
 use lb_common::{
     counters::{Counter, CounterId},
@@ -14,6 +16,7 @@ use super::mapped::Mapped;
 pub struct Counters {
     pub map: Mapped,
     columns: usize,
+    clearings: AtomicU64,
 }
 
 fn rows() -> Result<usize> {
@@ -34,7 +37,7 @@ impl Counters {
             map.value_size() == size_of::<Counter>() && cells % rows == 0,
             "wrong kind of counters"
         );
-        Ok(Self { map, columns: cells / rows })
+        Ok(Self { map, columns: cells / rows, clearings: AtomicU64::new(0) })
     }
 
     pub fn columns(&self) -> u32 {
@@ -60,8 +63,14 @@ impl Counters {
         rows.filter_map(move |row| row.get(id.0 as usize))
     }
 
+    /// Rises before any count moves to another column.
+    pub fn clearings(&self) -> u64 {
+        self.clearings.load(SeqCst)
+    }
+
     /// No packet may be counting in these. What they forwarded stays in the total.
     pub fn clear(&self, columns: impl Iterator<Item = CounterId>) {
+        self.clearings.fetch_add(1, SeqCst);
         let mut forwarded = 0;
         let columns =
             columns.inspect(|id| self.load(*id).into_iter().for_each(|load| load.store(0)));

@@ -21,6 +21,7 @@ mod health;
 mod isolation;
 mod lifecycle;
 mod links;
+mod monitoring;
 mod nat;
 mod packets;
 mod reload;

@@ -29,6 +29,7 @@ mod tls;
 mod top_level;
 mod value;
 mod vocabulary;
+mod web;
 
 pub(crate) use address::can_be_backend;
 pub use check_model::*;

@@ -22,6 +22,7 @@ pub struct Config {
     pub interfaces: Vec<At<String>>,
     pub xdp: XdpMode,
     pub claim: bool,
+    pub http: Option<At<SocketAddr>>,
     pub seed: Seed,
     pub max_flows: u32,
     /// The program first.
@@ -218,6 +219,17 @@ pub enum Forward {
 }
 
 impl Forward {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::L2 => "l2",
+            Self::Ipip => "ipip",
+            Self::Gue => "gue",
+            Self::Gre => "gre",
+            Self::FullNat => "full-nat",
+            Self::Dnat => "dnat",
+        }
+    }
+
     pub fn is_nat(self) -> bool {
         matches!(self, Self::FullNat | Self::Dnat)
     }

@@ -12,7 +12,7 @@ use super::{
     limits, seed, slots,
     table::Table,
     value::Value,
-    vocabulary,
+    vocabulary, web,
 };
 
 const DEFAULT_MAX_FLOWS: u32 = 2_000_000;
@@ -79,7 +79,9 @@ pub fn load_draft(path: &Path, files: &dyn Files) -> Result<Config> {
     if let Some((_, error)) = strays.into_iter().find(|(path, _)| !named.contains(path)) {
         return Err(error);
     }
-    Ok(Config { interfaces, xdp, claim, seed, max_flows, notify, services: catalog.finish()? })
+    let services = catalog.finish()?;
+    let http = root.get("http").map(|value| web::read(value, &services)).transpose()?;
+    Ok(Config { interfaces, xdp, claim, http, seed, max_flows, notify, services })
 }
 
 fn read_interfaces(list: Value) -> Result<Vec<At<String>>> {

@@ -16,12 +16,13 @@ pub(super) const TOP_LEVEL: Keys = Keys {
         "xdp",
         "claim",
         "include",
+        "http",
         "hash_seed_file",
         "max_flows",
         "notify",
         "service",
     ],
-    unsupported: &["http", "announce", "sync", "cluster"],
+    unsupported: &["announce", "sync", "cluster"],
 };
 
 pub(super) const INCLUDED_FILE: Keys =

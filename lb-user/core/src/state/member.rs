@@ -116,6 +116,8 @@ pub enum Condition {
 }
 
 impl Condition {
+    pub const ALL: [Self; 4] = [Self::Up, Self::Down, Self::Draining, Self::Drained];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Up => "up",

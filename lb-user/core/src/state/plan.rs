@@ -123,6 +123,7 @@ fn top_level_changes(old: &Config, new: &Config) -> Vec<String> {
         ("interface", old.interfaces != new.interfaces),
         ("xdp", old.xdp != new.xdp),
         ("claim", old.claim != new.claim),
+        ("http", old.http != new.http),
         ("hash_seed_file", old.seed != new.seed),
         ("max_flows", old.max_flows != new.max_flows),
         ("notify", old.notify != new.notify),

@@ -10,6 +10,7 @@ mod quic;
 mod refusals;
 mod scheduling;
 mod values;
+mod web;
 
 use lb_core::config::{self, Config, ConfigError, ServiceConfig};
 
