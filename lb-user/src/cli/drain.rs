@@ -12,7 +12,7 @@ use lb_core::{
     state::{Condition, Drains, Selection},
 };
 
-use super::output::Format;
+use super::{output::Format, progress::Progress};
 use crate::{
     control::{BackendProgress, Request, client},
     instance::Instance,
@@ -73,7 +73,8 @@ pub fn drain(instance: &Instance, args: DrainArgs) -> Result<()> {
             if last.0 != backend.packets {
                 *last = seen;
             }
-            last.1.elapsed() >= args.idle
+            let (silence, idle) = (last.1.elapsed(), humantime::format_duration(args.idle));
+            (silence < args.idle).then(|| format!("silent for {}s of {idle}", silence.as_secs()))
         })?;
     }
     args.common.print(&backends)
@@ -82,8 +83,8 @@ pub fn drain(instance: &Instance, args: DrainArgs) -> Result<()> {
 pub fn enable(instance: &Instance, args: EnableArgs) -> Result<()> {
     let mut backends = args.common.send(instance, false)?;
     if args.wait {
-        backends =
-            args.common.wait(instance, backends, "not up", |b| b.state != Condition::Down)?;
+        let lack = |it: &BackendProgress| (it.state == Condition::Down).then(|| "down".to_owned());
+        backends = args.common.wait(instance, backends, "not up", lack)?;
     }
     args.common.print(&backends)
 }
@@ -95,23 +96,24 @@ impl Common {
         client::ask(instance, &Request::Drain { selection, drained })
     }
 
-    /// Polls until `is_done` holds for all, and says that the others are `unfinished` if time
+    /// Polls until `lack` finds nothing to say of any, and says that one is `unfinished` if time
     /// runs out.
     fn wait(
         &self,
         instance: &Instance,
         mut backends: Vec<BackendProgress>,
         unfinished: &str,
-        mut is_done: impl FnMut(&BackendProgress) -> bool,
+        mut lack: impl FnMut(&BackendProgress) -> Option<String>,
     ) -> Result<Vec<BackendProgress>> {
         let mut names = Drains::new();
         for backend in &backends {
             names.entry(backend.service.clone()).or_default().insert(backend.backend.clone());
         }
         let (request, started) = (Request::Progress(names), Instant::now());
+        let mut progress = Progress::default();
         loop {
-            let awaited: Vec<_> = backends.iter().filter(|backend| !is_done(backend)).collect();
-            let Some(first) = awaited.first() else { return Ok(backends) };
+            let awaited: Vec<_> = backends.iter().filter_map(|it| Some((it, lack(it)?))).collect();
+            let Some((first, lacking)) = awaited.first() else { return Ok(backends) };
             if let Some(timeout) = self.timeout.filter(|timeout| started.elapsed() >= *timeout) {
                 let timeout = humantime::format_duration(timeout);
                 bail!(
@@ -120,6 +122,12 @@ impl Common {
                     first.service
                 );
             }
+            let BackendProgress { service, backend, packets, .. } = first;
+            progress.show(&format!(
+                "{} of {} done; {service}: {backend} has had {packets} packets, and is {lacking}",
+                backends.len() - awaited.len(),
+                backends.len(),
+            ));
             thread::sleep(POLL);
             backends = client::ask(instance, &request)?;
         }

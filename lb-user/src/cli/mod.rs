@@ -1,12 +1,16 @@
 //! The command line.
 
 mod drain;
+mod log;
 mod output;
+mod paint;
+mod progress;
 mod render;
 mod simulate;
+mod status;
+mod table;
 
 use std::{
-    io::IsTerminal,
     path::{Path, PathBuf},
     thread,
     time::Duration,
@@ -19,7 +23,6 @@ use lb_core::flows::FlowFilter;
 use output::Format;
 use serde::Serialize;
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::{
     backend, config_file,
@@ -58,9 +61,8 @@ enum Command {
         /// Start even if the file's changes break live connections
         #[arg(long)]
         force: bool,
-        /// error, warn, info or debug, which logs each dropped packet
-        #[arg(long, env = "TURNOUT_LOG", default_value = "info", value_name = "LEVEL")]
-        log: LevelFilter,
+        #[command(flatten)]
+        log: log::Args,
     },
     /// Validate a file, without root or a network
     Check {
@@ -82,11 +84,8 @@ enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Show services, backends, health, shares and drops
-    Status {
-        #[command(flatten)]
-        format: Format,
-    },
+    /// Show services, backends, health, shares, rates and drops
+    Status(status::Args),
     /// Give backends no new flows, and let them keep the ones that they have
     Drain(drain::DrainArgs),
     /// Put drained backends back in rotation
@@ -121,7 +120,7 @@ impl Cli {
         let instance = &self.instance;
         match self.command {
             Command::Run { file, force, log } => {
-                start_log(log);
+                log.start()?;
                 block_on(controller::run(instance, &file, force))
             }
             Command::Check { file, format } => check(&file, format),
@@ -133,9 +132,7 @@ impl Cli {
                 client::ask::<()>(instance, &Request::Reload { force })?;
                 output::print("reloaded")
             }
-            Command::Status { format } => {
-                format.print(&client::ask(instance, &Request::Status)?, render::status)
-            }
+            Command::Status(args) => status::run(instance, &args),
             Command::Drain(args) => drain::drain(instance, args),
             Command::Enable(args) => drain::enable(instance, args),
             Command::Flows { service, backend, client, limit, format } => {
@@ -159,15 +156,6 @@ fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
     outcome
 }
 
-fn start_log(level: LevelFilter) {
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false);
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    tracing_subscriber::registry().with(lines).with(ours).init();
-}
-
 fn check(file: &Path, format: Format) -> Result<()> {
     #[derive(Serialize)]
     struct Summary {
@@ -184,7 +172,7 @@ fn check(file: &Path, format: Format) -> Result<()> {
 }
 
 fn detach(instance: &Instance) -> Result<()> {
-    start_log(LevelFilter::WARN);
+    log::Args::plain(LevelFilter::WARN).start()?;
     requirements::root()?;
     loop {
         if let Some(_lock) = instance.lock()? {

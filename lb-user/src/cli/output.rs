@@ -9,7 +9,7 @@ use serde::Serialize;
 pub struct Format {
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 impl Format {
@@ -19,9 +19,20 @@ impl Format {
 }
 
 pub fn print(text: &str) -> Result<()> {
-    match io::stdout().write_all(format!("{text}\n").as_bytes()) {
-        // As with `| head`: the reader has what it wanted.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => Ok(written?),
+    print_while_read(text).map(drop)
+}
+
+/// `false` if the reader has what it wanted and has left, as with `| head`.
+pub fn print_while_read(text: &str) -> Result<bool> {
+    let text = match anstream::AutoStream::choice(&io::stdout()) {
+        // In one piece, where `anstream` would make a system call for each.
+        anstream::ColorChoice::Never if text.contains('\x1b') => {
+            anstream::adapter::strip_str(text).chain(["\n"]).collect()
+        }
+        _ => format!("{text}\n"),
+    };
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => Ok(written.map(|()| true)?),
     }
 }

@@ -1,7 +1,7 @@
 //! A command's side of the control socket.
 
 use std::{
-    io::{self, BufReader},
+    io::{self, Read},
     net::Shutdown,
     os::unix::net::UnixStream,
 };
@@ -29,7 +29,10 @@ pub fn try_ask<T: DeserializeOwned>(instance: &Instance, request: &Request) -> R
     let exchange = || -> Result<Result<T, String>> {
         io::Write::write_all(&mut &socket, &serde_json::to_vec(request)?)?;
         socket.shutdown(Shutdown::Write)?;
-        Ok(serde_json::from_reader(BufReader::new(&socket))?)
+        // Several times as fast as parsing from the socket.
+        let mut answer = Vec::new();
+        (&socket).read_to_end(&mut answer)?;
+        Ok(serde_json::from_slice(&answer)?)
     };
     let answer =
         exchange().context("the controller gave no answer that this command understands")?;

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::SystemTime};
 
 use lb_core::{
-    events::{Event, Severity, changes},
+    events::{Event, Severity, Subject, changes},
     monitoring::Recent,
     state::Balancer,
 };
@@ -33,10 +33,11 @@ impl Events {
     }
 
     pub fn report(&self, event: Event) {
+        let Subject { kind, service, backend, state } = event.subject();
         match event.severity() {
-            Severity::Info => info!("{event}"),
-            Severity::Warning => warn!("{event}"),
-            Severity::Error => error!("{event}"),
+            Severity::Info => info!(event = kind, service, backend, state, "{event}"),
+            Severity::Warning => warn!(event = kind, service, backend, state, "{event}"),
+            Severity::Error => error!(event = kind, service, backend, state, "{event}"),
         }
         self.recent.add_event(event.clone(), SystemTime::now());
         if let Some(command) = &self.command {

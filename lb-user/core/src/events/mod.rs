@@ -7,7 +7,7 @@ use std::{fmt, net::IpAddr, sync::Arc, time::SystemTime};
 
 pub use backlog::Backlog;
 pub use changes::changes;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "event", rename_all = "lowercase")]
@@ -49,6 +49,16 @@ pub enum Severity {
     Error,
 }
 
+/// What an event is about, as fields for the log.
+#[derive(Default, Deserialize)]
+pub struct Subject {
+    #[serde(rename = "event")]
+    pub kind: String,
+    pub service: Option<String>,
+    pub backend: Option<String>,
+    pub state: Option<String>,
+}
+
 const CUT: &str = "cut";
 const GONE: &str = "gone";
 
@@ -62,6 +72,10 @@ impl Event {
             | Self::Dropped { .. } => Severity::Warning,
             _ => Severity::Info,
         }
+    }
+
+    pub fn subject(&self) -> Subject {
+        serde_json::to_value(self).and_then(serde_json::from_value).unwrap_or_default()
     }
 
     /// One line, with its end.
