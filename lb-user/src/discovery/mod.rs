@@ -36,6 +36,10 @@ impl Discovery {
                 };
                 match question.clone() {
                     Question::Host(name) => Task::spawn(host_name::follow(name, teller)),
+                    // Only the cluster knows better.
+                    Question::Registered(_) => {
+                        Task::spawn(async move { { teller }.tell(Answer::default()) })
+                    }
                     Question::Sentinel(group, role) => {
                         Task::spawn(sentinel::follow(group, role, teller))
                     }

@@ -5,6 +5,7 @@
 
 mod address;
 mod cable;
+mod etcd;
 mod frames;
 mod http;
 mod namespaces;
@@ -25,6 +26,7 @@ pub use nix::sys::signal::Signal;
 pub use self::{
     address::{Addresses, Family, SECOND_SERVICE, SERVICE, Subnet},
     cable::Cable,
+    etcd::{Etcd, Security},
     frames::{BALANCER_SIDE_MAC, CLIENT_SIDE_MAC, Kind, addressed, echo, frame},
     http::{Spread, WEB_ROOT},
     node::Node,

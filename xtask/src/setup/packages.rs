@@ -13,10 +13,12 @@ struct Tool {
     pacman: &'static str,
 }
 
-const TOOLS: [Tool; 12] = [
+const TOOLS: [Tool; 14] = [
     Tool { program: "curl", apt: "curl", dnf: "curl", pacman: "curl" },
     Tool { program: "dig", apt: "bind9-dnsutils", dnf: "bind-utils", pacman: "bind" },
     Tool { program: "dnsmasq", apt: "dnsmasq-base", dnf: "dnsmasq", pacman: "dnsmasq" },
+    Tool { program: "etcd", apt: "etcd-server", dnf: "etcd", pacman: "etcd" },
+    Tool { program: "etcdctl", apt: "etcd-client", dnf: "etcd", pacman: "etcd" },
     Tool { program: "ethtool", apt: "ethtool", dnf: "ethtool", pacman: "ethtool" },
     Tool { program: "ip", apt: "iproute2", dnf: "iproute", pacman: "iproute2" },
     Tool { program: "nft", apt: "nftables", dnf: "nftables", pacman: "nftables" },
@@ -53,7 +55,7 @@ if [ ! -e $policy ]; then
 fi
 apt-get update -qq || echo "Trying with the package lists at hand" >&2
 DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
-for service in haproxy nginx redis-server; do
+for service in etcd haproxy nginx redis-server; do
     case " $*" in *" $service"*)
         systemctl disable $service 2> /dev/null || update-rc.d $service disable || true
     esac

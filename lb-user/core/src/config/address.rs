@@ -31,6 +31,15 @@ pub(super) fn host_and_port(
     if text.contains("://") {
         return Err(value.error(format!("is a URL; write {example}")));
     }
+    split_server(value, text, read_address)
+}
+
+/// The same, for a part of `value`.
+pub(super) fn split_server(
+    value: Value,
+    text: &str,
+    read_address: impl FnOnce(&str) -> Result<IpAddr>,
+) -> Result<(Host, Option<u16>)> {
     let (host, port) = split_port(text);
     let host = match is_host_name(host) {
         true => Host::Name(checked_host_name(value, host)?),
@@ -89,6 +98,12 @@ pub(super) fn unicast(value: Value, text: &str, example: &str) -> Result<IpAddr>
     })?;
     require_unicast(value, address)?;
     Ok(address)
+}
+
+/// For a server that may well run on this host.
+pub(super) fn unicast_or_loopback(value: Value, text: &str, example: &str) -> Result<IpAddr> {
+    let loopback = text.parse().ok().filter(IpAddr::is_loopback);
+    loopback.map_or_else(|| unicast(value, text, example), Ok)
 }
 
 fn is_host_name(text: &str) -> bool {

@@ -7,13 +7,14 @@ use super::{
     address::{self, Host},
     limits, quic, slots,
     value::{Value, checked_name},
-    vocabulary::{self, NOT_SUPPORTED},
+    vocabulary,
 };
 use crate::discovery::Question;
 
 const EXAMPLE: &str = "an address such as \"10.0.0.11\"";
 
 pub(super) fn read_all(
+    service: &str,
     list: Value,
     forward: Forward,
     scheduler: Scheduler,
@@ -28,12 +29,13 @@ pub(super) fn read_all(
     }
     let backends = items.map(|item| {
         let item = item.labelled("backend");
-        let backend = read(item, forward, scheduler)?;
+        let backend = read(service, item, forward, scheduler)?;
         if backend.origin.is_some() && (scheduler == Scheduler::Slots || id_length.is_some()) {
-            return Err(item.error(
-                "is a host name, which may stand for several servers, while `slots` and `id` are \
-                 each one server's; write its address",
-            ));
+            let what = if backend.is_registered() { "a group" } else { "a host name" };
+            return Err(item.error(format!(
+                "is {what}, which may stand for several servers, while `slots` and `id` are each \
+                 one server's; write its address",
+            )));
         }
         Ok(item.locate(BackendConfig { id: quic::read_id(item, id_length)?, ..backend }))
     });
@@ -49,11 +51,16 @@ pub(super) fn read_all(
     Ok(backends)
 }
 
-fn read(value: Value, forward: Forward, scheduler: Scheduler) -> Result<BackendConfig> {
-    let Some(table) = value.as_table() else { return read_endpoint(value, forward) };
+fn read(
+    service: &str,
+    value: Value,
+    forward: Forward,
+    scheduler: Scheduler,
+) -> Result<BackendConfig> {
+    let Some(table) = value.as_table() else { return read_endpoint(service, value, forward) };
     table.allow_only(&vocabulary::BACKEND)?;
     let address = table.require("address", "the backend", "\"10.0.0.11\"")?;
-    let mut backend = read_endpoint(address, forward)?;
+    let mut backend = read_endpoint(service, address, forward)?;
     if let Some(name) = table.get("name") {
         backend.name = checked_name(name.exact_text("a name in quotes")?)
             .map_err(|problem| name.error(problem))?
@@ -76,9 +83,15 @@ fn read(value: Value, forward: Forward, scheduler: Scheduler) -> Result<BackendC
 }
 
 /// A backend with the default name and weight.
-fn read_endpoint(value: Value, forward: Forward) -> Result<BackendConfig> {
+fn read_endpoint(service: &str, value: Value, forward: Forward) -> Result<BackendConfig> {
     if value.is_keyword("registered") {
-        return Err(value.error(format!("is {NOT_SUPPORTED}; list the backends' addresses")));
+        return match value.is_shared() {
+            true => Ok(BackendConfig::to_be_found(Question::Registered(service.into()), None)),
+            false => Err(value.error(
+                "needs a cluster; publish this service with `turnout cluster apply`, or list the \
+                 backends' addresses",
+            )),
+        };
     }
     let (host, port) = address::host_and_port(value, EXAMPLE, |text| {
         let address = address::unicast(value, text, EXAMPLE)?;

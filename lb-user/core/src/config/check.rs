@@ -48,8 +48,10 @@ impl Targets<'_> {
     }
 
     pub fn default_check(self, kind: CheckKind) -> Check {
+        let may_have_port =
+            |backend: &At<BackendConfig>| backend.port.is_some() || backend.is_registered();
         let follows_backend_port =
-            kind != CheckKind::Ping && self.backends.iter().any(|it| it.port.is_some());
+            kind != CheckKind::Ping && self.backends.iter().any(may_have_port);
         let second = Duration::from_secs(1);
         Check { kind, interval: second, timeout: second, rise: 2, fall: 3, follows_backend_port }
     }
@@ -131,6 +133,12 @@ fn read(value: Value, targets: Targets) -> Result<Option<Check>> {
             let udp = first_listen(targets.listens, Protocol::Udp);
             let protocol = udp.unwrap_or(listen).protocol;
             CheckKind::Dns(dns_check::read(table, port(protocol)?, protocol)?)
+        }
+        Type::Command if value.is_shared() => {
+            return Err(type_name.error(
+                "would let whoever can write to etcd run programs on every member; use another \
+                 type of check, such as \"http\" to an agent on the backend",
+            ));
         }
         Type::Command => CheckKind::Command(command::read_check(table, port(listen.protocol))?),
         Type::Redis => CheckKind::Redis(redis_check::read(table, port(Protocol::Tcp)?)?),

@@ -28,6 +28,10 @@ impl<'f> Document<'f> {
         Self { files, named: RefCell::default(), path: path.into(), text, line_starts }
     }
 
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     /// Where the relative paths in this file start.
     pub fn directory(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new(""))

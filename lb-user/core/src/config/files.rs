@@ -7,7 +7,7 @@ use std::{
 
 use rustc_hash::FxHashSet;
 
-use super::{ConfigError, Result, document::Document, limits, value::Value};
+use super::{ConfigError, Result, SHARED_FOLDER, document::Document, limits, value::Value};
 
 /// The file system, as the reader needs it.
 pub trait Files {
@@ -20,6 +20,21 @@ pub trait Files {
 
     /// The same path for every way of naming one file.
     fn canonical(&self, path: &Path) -> PathBuf;
+
+    fn author(&self) -> Author<'_> {
+        Author::Host
+    }
+}
+
+/// Who wrote the configuration, which settles what it may ask of a host.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Author<'a> {
+    Host,
+    /// Whoever can write to etcd. That must not let them run a program on each member, or have it
+    /// send them any file as a password. Away from a member there is no `folder` to look in.
+    Cluster {
+        folder: Option<&'a Path>,
+    },
 }
 
 /// One file in memory, with no others around it.
@@ -106,18 +121,30 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The path that `value` names, and up to one byte more than `limit` of that file.
-pub(super) fn read_named(value: Value, limit: usize) -> Result<(PathBuf, Vec<u8>)> {
-    let path = value.directory().join(value.nonempty_text("a file's path")?);
+/// The path that `value` names, and up to one byte more than `limit` of that file, unless only
+/// a cluster's members have it.
+pub(super) fn read_named(value: Value, limit: usize) -> Result<(PathBuf, Option<Vec<u8>>)> {
+    let Document { files, named, .. } = value.document();
+    let text = value.nonempty_text("a file's path")?;
+    let path = match files.author() {
+        Author::Host => value.directory().join(text),
+        Author::Cluster { .. } if text.contains('/') || text == ".." => {
+            return Err(value.error(format!(
+                "is a path, which a cluster's services may not have; write the file's name alone, \
+                 and put it in {SHARED_FOLDER}/ beside each member's own configuration"
+            )));
+        }
+        Author::Cluster { folder: Some(folder) } => folder.join(text),
+        Author::Cluster { folder: None } => return Ok((text.into(), None)),
+    };
     // The path is stored with the state, as text.
     if path.to_str().is_none() {
         return Err(value.error("is in a directory whose name is not UTF-8; write the whole path"));
     }
-    let Document { files, named, .. } = value.document();
     named.borrow_mut().push(files.canonical(&path));
     let bytes = files.read(&path, limit + 1);
     let bytes = bytes.map_err(|error| unreadable(value, &path, &error))?;
-    Ok((path, bytes))
+    Ok((path, Some(bytes)))
 }
 
 pub(super) fn unreadable(named_by: Value, path: &Path, error: &io::Error) -> ConfigError {

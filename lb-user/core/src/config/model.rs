@@ -27,11 +27,16 @@ pub struct Config {
     pub max_flows: u32,
     /// The program first.
     pub notify: Option<Arc<[String]>>,
+    pub cluster: Option<Arc<super::ClusterConfig>>,
     /// Sorted by name.
     pub services: Vec<Arc<ServiceConfig>>,
 }
 
 impl Config {
+    pub fn is_clustered(&self) -> bool {
+        self.cluster.is_some()
+    }
+
     pub fn has_nat(&self) -> bool {
         self.services.iter().any(|service| service.forward.is_nat())
     }
@@ -127,6 +132,10 @@ impl BackendConfig {
     /// A template, which has no address, and by default no name.
     pub(super) fn to_be_found(origin: Question, port: Option<u16>) -> Self {
         Self { name: String::new(), origin: Some(origin), ..Self::at([0; 4].into(), port) }
+    }
+
+    pub fn is_registered(&self) -> bool {
+        matches!(self.origin, Some(Question::Registered(_)))
     }
 
     pub fn role(&self) -> Role {

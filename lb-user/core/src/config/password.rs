@@ -18,7 +18,7 @@ pub enum PasswordError {
 /// The path of a file that holds a password now.
 pub(super) fn read_path(value: Value) -> Result<PathBuf> {
     let (path, bytes) = read_named(value, limits::PASSWORD_BYTES)?;
-    decode(&bytes).map_err(|error| value.error(error))?;
+    bytes.as_deref().map(decode).transpose().map_err(|error| value.error(error))?;
     Ok(path)
 }
 

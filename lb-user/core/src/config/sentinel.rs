@@ -1,6 +1,6 @@
 //! A service's `sentinel`, which stands in place of its `backends`.
 
-use std::{net::IpAddr, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
 use super::{
     At, BackendConfig, Check, CheckKind, Forward, Listen, Protocol, RedisCheck, RedisRole, Result,
@@ -52,9 +52,7 @@ pub(super) fn read(
     let mut nodes = Vec::new();
     for item in list.nonempty_items("list every sentinel")? {
         let (host, port) = address::host_and_port(item, NODE, |text| {
-            // One may well run on this host.
-            let loopback = text.parse().ok().filter(IpAddr::is_loopback);
-            loopback.map_or_else(|| address::unicast(item, text, NODE), Ok)
+            address::unicast_or_loopback(item, text, NODE)
         })?;
         let node = (host.to_string(), port.unwrap_or(SENTINEL_PORT));
         if nodes.contains(&node) {

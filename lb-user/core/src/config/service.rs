@@ -38,7 +38,7 @@ pub(super) fn read(name: &str, table: Table) -> Result<ServiceConfig> {
         Some(sentinel) => vec![sentinel.template.clone()],
         None => {
             let list = table.require("backends", &owner, "[\"ADDRESS\", ...]")?;
-            backend::read_all(list, forward, scheduler, quic_id_length)?
+            backend::read_all(name, list, forward, scheduler, quic_id_length)?
         }
     };
     if forward == Forward::Dnat {

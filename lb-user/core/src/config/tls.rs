@@ -41,6 +41,7 @@ fn read_ca_file(value: Value) -> Result<Trust> {
     const REMEDY: &str = "name a file of -----BEGIN CERTIFICATE----- blocks";
     let limit = limits::CA_BYTES;
     let (path, bytes) = read_named(value, limit)?;
+    let Some(bytes) = bytes else { return Ok(Trust::File { path, digest: 0 }) };
     if bytes.len() > limit {
         return Err(value.error(format!("is over the limit of {} MiB; {REMEDY}", limit >> 20)));
     }

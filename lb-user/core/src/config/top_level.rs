@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use super::{
     At, Config, Files, Result, Seed, XdpMode,
     catalog::Catalog,
-    command,
+    cluster, command,
     files::{Reader, SingleFile},
     limits, seed, slots,
     table::Table,
@@ -43,6 +43,8 @@ pub fn load_draft(path: &Path, files: &dyn Files) -> Result<Config> {
     let entries = document.parse()?;
     let root = Table::new(&document, &entries, 0);
     root.allow_only(&vocabulary::TOP_LEVEL)?;
+
+    let cluster = cluster::read_member(root)?.map(Into::into);
 
     // Services come first, because a missing `interface` may only be misplaced in one of them.
     let mut catalog = Catalog::default();
@@ -81,7 +83,7 @@ pub fn load_draft(path: &Path, files: &dyn Files) -> Result<Config> {
     }
     let services = catalog.finish()?;
     let http = root.get("http").map(|value| web::read(value, &services)).transpose()?;
-    Ok(Config { interfaces, xdp, claim, http, seed, max_flows, notify, services })
+    Ok(Config { interfaces, xdp, claim, http, seed, max_flows, notify, cluster, services })
 }
 
 fn read_interfaces(list: Value) -> Result<Vec<At<String>>> {

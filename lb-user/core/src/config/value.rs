@@ -46,6 +46,11 @@ impl<'a> Value<'a> {
         self.document
     }
 
+    /// Whether it is among the services of a cluster.
+    pub fn is_shared(self) -> bool {
+        self.document.files.author() != super::Author::Host
+    }
+
     pub fn locate<T>(self, value: T) -> At<T> {
         At { value, location: self.location() }
     }

@@ -20,13 +20,33 @@ pub(super) const TOP_LEVEL: Keys = Keys {
         "hash_seed_file",
         "max_flows",
         "notify",
+        "cluster",
         "service",
     ],
-    unsupported: &["announce", "sync", "cluster"],
+    unsupported: &["announce", "sync"],
 };
 
 pub(super) const INCLUDED_FILE: Keys =
     Keys { place: "in an included file", known: &["service"], unsupported: TOP_LEVEL.unsupported };
+
+pub(super) const SHARED_FILE: Keys =
+    Keys { place: "in a cluster's services", known: &["include", "service"], unsupported: &[] };
+
+pub(super) const CLUSTER: Keys = Keys {
+    place: "in [cluster]",
+    known: &[
+        "name",
+        "etcd",
+        "node",
+        "lease",
+        "ca_file",
+        "cert_file",
+        "key_file",
+        "user",
+        "password_file",
+    ],
+    unsupported: &[],
+};
 
 pub(super) const SERVICE: Keys = Keys {
     place: "in a service",
@@ -117,6 +137,10 @@ impl Keys {
             format!("is {NOT_SUPPORTED}; remove it")
         } else if TOP_LEVEL.known.contains(&key) && *self == INCLUDED_FILE {
             format!("cannot be {place}, which holds only services; move it to the main file")
+        } else if TOP_LEVEL.known.contains(&key) && *self == SHARED_FILE {
+            format!("cannot be {place}; move it to each member's own file")
+        } else if TOP_LEVEL.known.contains(&key) && *self == CLUSTER {
+            format!("cannot be {place}; move it up, above the first table of the file")
         } else if TOP_LEVEL.known.contains(&key) {
             format!(
                 "cannot be {place}; move it up, above the first [service] table of the main file"

@@ -18,13 +18,15 @@ pub enum Question {
     /// In lower case.
     Host(Arc<str>),
     Sentinel(Arc<SentinelGroup>, RedisRole),
+    /// Those that `cluster register` keeps in the service of this name.
+    Registered(Arc<str>),
 }
 
 impl Question {
     pub fn host(&self) -> Option<&Arc<str>> {
         match self {
             Self::Host(name) => Some(name),
-            Self::Sentinel(..) => None,
+            Self::Sentinel(..) | Self::Registered(_) => None,
         }
     }
 }
@@ -33,6 +35,7 @@ impl fmt::Display for Question {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Host(name) => f.write_str(name),
+            Self::Registered(_) => f.write_str("\"registered\""),
             Self::Sentinel(group, RedisRole::Primary) => {
                 write!(f, "the primary of {}", group.master)
             }
