@@ -35,6 +35,10 @@ impl fmt::Display for Instance {
 }
 
 impl Instance {
+    pub fn name(&self) -> &str {
+        &self.0
+    }
+
     /// This instance's folder within `base`.
     pub fn under(&self, base: &str) -> PathBuf {
         Path::new(base).join("turnout").join(&self.0)

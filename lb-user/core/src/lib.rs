@@ -15,6 +15,7 @@ pub mod network;
 pub mod replies;
 pub mod simulate;
 pub mod slow;
+pub mod standing;
 pub mod state;
 pub mod status;
 pub mod table;

@@ -13,6 +13,7 @@ use crate::{
     facts::Facts,
     flows::{Census, Sizes},
     monitoring::{HostRate, Rate, Rates, Recent, Summary},
+    standing::StandingStatus,
     state::{Balancer, Condition, Service, ServiceState},
     table::Portion,
 };
@@ -25,6 +26,7 @@ pub const SHORTAGES: [(DropReason, &str); 2] = [
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
+    pub standing: StandingStatus,
     pub interfaces: Vec<InterfaceStatus>,
     pub services: Vec<ServiceStatus>,
     pub flow_table: FlowTableStatus,
@@ -37,7 +39,7 @@ pub struct Status {
 impl Status {
     /// Why this balancer should be sent no traffic.
     pub fn unfit(&self) -> Option<String> {
-        InterfaceStatus::first_detached(&self.interfaces)
+        self.standing.unfit()
     }
 }
 
@@ -56,11 +58,6 @@ pub struct InterfaceStatus {
 }
 
 impl InterfaceStatus {
-    pub fn first_detached(interfaces: &[Self]) -> Option<String> {
-        let detached = interfaces.iter().find(|interface| interface.attached_to.is_none())?;
-        Some(format!("not forwarding: {} is gone", detached.name))
-    }
-
     /// All that are attached have the same mode.
     pub fn any_generic(interfaces: &[Self]) -> bool {
         interfaces.iter().any(|interface| interface.xdp == "generic")
@@ -170,6 +167,7 @@ pub struct Readings<'a, F> {
     pub answers: &'a Answers,
     pub counts: &'a dyn Counts,
     pub recent: &'a Recent,
+    pub standing: &'a StandingStatus,
 }
 
 impl<F: Facts> Readings<'_, F> {
@@ -178,6 +176,7 @@ impl<F: Facts> Readings<'_, F> {
         let (rates, tables) = (self.recent.rates(), self.recent.tables.of(balancer));
         let services = balancer.services.iter().zip(tables);
         Status {
+            standing: self.standing.clone(),
             interfaces,
             services: services.map(|(it, table)| self.service(it, &table, &rates)).collect(),
             flow_table: FlowTableStatus { entries: self.census.entries, capacity },

@@ -12,13 +12,13 @@ use lb_core::{
     state::{Condition, Drains, Selection},
 };
 
-use super::{output::Format, progress::Progress};
+use super::{drain_self::Own, output::Format, progress::Progress};
 use crate::{
     control::{BackendProgress, Request, client},
     instance::Instance,
 };
 
-const POLL: Duration = Duration::from_millis(100);
+pub(super) const POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct DrainArgs {
@@ -44,8 +44,11 @@ pub struct EnableArgs {
 #[derive(clap::Args)]
 struct Common {
     /// By name or address
-    #[arg(required = true, value_name = "BACKEND")]
+    #[arg(required_unless_present = "own", value_name = "BACKEND")]
     backends: Vec<String>,
+    /// This balancer, which while drained withdraws its routes but forwards whatever still comes
+    #[arg(long = "self", conflicts_with_all = ["backends", "service"])]
+    own: bool,
     /// Only in this service, and not in all that have them
     #[arg(long)]
     service: Option<String>,
@@ -57,6 +60,9 @@ struct Common {
 }
 
 pub fn drain(instance: &Instance, args: DrainArgs) -> Result<()> {
+    if args.common.own {
+        return args.common.own(instance).drain(args.wait.then_some(args.idle));
+    }
     let mut backends = args.common.send(instance, true)?;
     let mut emptied: Vec<_> =
         backends.iter().filter(|b| !b.service_takes_new).map(|b| &b.service).collect();
@@ -81,6 +87,9 @@ pub fn drain(instance: &Instance, args: DrainArgs) -> Result<()> {
 }
 
 pub fn enable(instance: &Instance, args: EnableArgs) -> Result<()> {
+    if args.common.own {
+        return args.common.own(instance).enable(args.wait);
+    }
     let mut backends = args.common.send(instance, false)?;
     if args.wait {
         let lack = |it: &BackendProgress| (it.state == Condition::Down).then(|| "down".to_owned());
@@ -90,6 +99,10 @@ pub fn enable(instance: &Instance, args: EnableArgs) -> Result<()> {
 }
 
 impl Common {
+    fn own<'a>(&self, instance: &'a Instance) -> Own<'a> {
+        Own { instance, timeout: self.timeout, format: self.format }
+    }
+
     fn send(&self, instance: &Instance, drained: bool) -> Result<Vec<BackendProgress>> {
         let selection =
             Selection { backends: self.backends.clone(), service: self.service.clone() };

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod drain;
+mod drain_self;
 mod log;
 mod output;
 mod paint;

@@ -8,6 +8,7 @@ use std::{net::IpAddr, path::PathBuf};
 
 use lb_core::{
     flows::FlowFilter,
+    standing::StandingStatus,
     state::{Condition, Drains, Selection},
 };
 use serde::{Deserialize, Serialize};
@@ -30,6 +31,10 @@ pub enum Request {
         drained: bool,
     },
     Progress(Drains),
+    /// Drains or enables this balancer, or only looks. Answered with an [`OwnProgress`].
+    Standing {
+        drained: Option<bool>,
+    },
     Detach,
 }
 
@@ -42,4 +47,12 @@ pub struct BackendProgress {
     pub packets: u64,
     /// Whether the service has any backend left that takes new flows.
     pub service_takes_new: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OwnProgress {
+    #[serde(flatten)]
+    pub standing: StandingStatus,
+    /// Those that it has forwarded.
+    pub packets: u64,
 }

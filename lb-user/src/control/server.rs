@@ -20,7 +20,7 @@ use tokio::{
 };
 use tracing::warn;
 
-use super::{BackendProgress, Request};
+use super::{BackendProgress, OwnProgress, Request};
 use crate::{
     config_file,
     controller::{Freshness, Handle, Snapshot},
@@ -93,6 +93,16 @@ impl Server {
                 self.progress(self.controller.drain(selection, drained).await?).await
             }
             Request::Progress(backends) => self.progress(backends).await,
+            Request::Standing { drained } => {
+                if let Some(drained) = drained {
+                    self.controller.drain_self(drained).await?;
+                }
+                self.report(Freshness::Latest, |state| {
+                    let packets = state.maps.counters.all_forwarded();
+                    Ok(OwnProgress { standing: state.standing.clone(), packets })
+                })
+                .await
+            }
             Request::Detach => {
                 let farewell = self.controller.detach().await?;
                 *alive = Some(farewell.alive);

@@ -7,6 +7,7 @@ use anyhow::Result;
 use lb_core::{
     config::{Config, XdpMode},
     network::Obstacle,
+    standing::Reason,
     state::{Balancer, Blueprint, Drains, Scope, Selection},
 };
 use tokio::{
@@ -20,6 +21,7 @@ use super::{
     drain_file::DrainFile,
     events::Events,
     handle::{Command, DetachRequest, Freshness, Handle, Reply, Snapshot},
+    herald::Herald,
     monitor::{Monitor, News},
     shortages::Shortages,
     sweeper::{Progress, Sweeper},
@@ -46,6 +48,7 @@ pub struct Engine {
     drain_file: DrainFile,
     reserved_ports: ReservedPorts,
     wiring: Wiring,
+    herald: Herald,
     commands: mpsc::UnboundedReceiver<Command>,
     reload: Option<PendingReload>,
     /// Set while the facts are ahead of the state in force, because a switch failed.
@@ -72,6 +75,7 @@ impl Engine {
         drain_file: DrainFile,
         reserved_ports: ReservedPorts,
         wiring: Wiring,
+        herald: Herald,
     ) -> (Self, Handle) {
         let (sender, commands) = mpsc::unbounded_channel();
         let sweeper = Sweeper::new(kernel.clone());
@@ -87,6 +91,7 @@ impl Engine {
             drain_file,
             reserved_ports,
             wiring,
+            herald,
             commands,
             reload: None,
             retry_at: None,
@@ -99,7 +104,12 @@ impl Engine {
     pub async fn run(&mut self) -> Result<DetachRequest> {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut detach = None;
         loop {
+            self.announce();
+            if let Some(request) = detach.take_if(|_| self.herald.is_followed()) {
+                return Ok(request);
+            }
             select! {
                 biased;
                 news = self.monitor.changed() => self.follow_news(news?)?,
@@ -111,7 +121,13 @@ impl Engine {
                         self.events.report(event);
                         drop(reply.send(Ok(())));
                     }
-                    Command::Detach(request) => return Ok(request),
+                    Command::DrainSelf(drained, reply) => {
+                        drop(reply.send(self.herald.drain(drained).map(|()| self.announce())));
+                    }
+                    Command::Detach(request) => {
+                        self.herald.withhold(Reason::Leaving, true);
+                        detach.get_or_insert(request);
+                    }
                 },
                 // A change of state would leave the sweep without a conclusion.
                 _ = ticks.tick(), if !self.sweeper.is_under_way() => self.step(Scope::Deadlines)?,
@@ -121,6 +137,16 @@ impl Engine {
                 self.follow_answers()?;
             }
             self.finish_reload_if_ready();
+        }
+    }
+
+    /// Brings the routes in line with the standing and the state in force.
+    fn announce(&mut self) {
+        if self.reload.is_none() {
+            self.herald.end_parting();
+        }
+        if let Some(event) = self.herald.follow(&self.balancer, &self.monitor.network) {
+            self.events.report(event);
         }
     }
 
@@ -264,6 +290,7 @@ impl Engine {
             maps: self.data_plane.shared().clone(),
             now: self.kernel.now()?,
             answers: self.monitor.answers.clone(),
+            standing: self.herald.status(self.balancer.config()),
             verdicts: self.monitor.verdicts.clone(),
             census: self.sweeper.census.clone(),
             recent: self.events.recent.clone(),
@@ -303,7 +330,12 @@ impl Engine {
         let is_ready = |r: &mut PendingReload| self.monitor.is_ready(r.deadline);
         if let Some(reload) = self.reload.take_if(is_ready) {
             let checked = self.check_backends(&reload.blueprint.config);
+            if checked.is_ok() && !self.herald.part_for(&reload.blueprint.config) {
+                self.reload = Some(reload);
+                return;
+            }
             let reloaded = checked.and_then(|()| self.reconfigure(&reload.blueprint, reload.force));
+            self.announce();
             drop(reload.reply.send(reloaded));
             self.follow_backends();
         }

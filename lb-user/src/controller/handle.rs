@@ -10,6 +10,7 @@ use lb_core::{
     flows::Census,
     monitoring::Recent,
     network::Network,
+    standing::StandingStatus,
     state::{Balancer, Blueprint, Drains, Selection},
     status::{InterfaceStatus, Readings, Status},
     time::Now,
@@ -24,6 +25,7 @@ pub(super) enum Command {
     Snapshot(Freshness, Reply<Snapshot>),
     Apply { blueprint: Arc<Blueprint>, force: bool, reply: Reply<()> },
     Drain { selection: Selection, drained: bool, reply: Reply<Drains> },
+    DrainSelf(bool, Reply<()>),
     Report(Event, Reply<()>),
     Detach(DetachRequest),
 }
@@ -44,6 +46,7 @@ pub struct Snapshot {
     pub answers: Arc<Answers>,
     pub recent: Arc<Recent>,
     pub(super) clearings: u64,
+    pub standing: StandingStatus,
     pub(super) verdicts: Arc<Verdicts>,
     pub(super) census: Arc<Census>,
     pub(super) interfaces: Vec<InterfaceStatus>,
@@ -64,14 +67,20 @@ impl Snapshot {
     }
 
     pub fn unfit(&self) -> Option<String> {
-        InterfaceStatus::first_detached(&self.interfaces)
+        self.standing.unfit()
     }
 
     pub fn status(&self) -> Status {
         let counts = &*self.maps.counters;
-        let (census, answers) = (&self.census, &self.answers);
-        let readings =
-            Readings { facts: &self.facts(), census, answers, counts, recent: &self.recent };
+        let (census, answers, standing) = (&self.census, &self.answers, &self.standing);
+        let readings = Readings {
+            facts: &self.facts(),
+            census,
+            answers,
+            counts,
+            standing,
+            recent: &self.recent,
+        };
         let mut interfaces = self.interfaces.clone();
         crate::host::inspect(&mut interfaces, self.balancer.config(), &self.network);
         readings.status(&self.balancer, interfaces)
@@ -118,6 +127,11 @@ impl Handle {
     /// Returns the backends that `selection` meant.
     pub async fn drain(&self, selection: Selection, drained: bool) -> Result<Drains> {
         self.ask(|reply| Command::Drain { selection, drained, reply }).await
+    }
+
+    /// Returns when the routes have gone, or are back.
+    pub async fn drain_self(&self, drained: bool) -> Result<()> {
+        self.ask(|reply| Command::DrainSelf(drained, reply)).await
     }
 
     /// Tells of an event, in order with the engine's own.

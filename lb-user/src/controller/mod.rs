@@ -10,6 +10,7 @@ mod drain_file;
 mod engine;
 mod events;
 mod handle;
+mod herald;
 mod monitor;
 mod notifier;
 mod reports;
@@ -99,6 +100,7 @@ pub async fn run(instance: &Instance, file: &Path, force: bool) -> Result<()> {
 
 /// Ends forwarding, and removes what an instance keeps on the host. It must be locked.
 pub fn remove_all(instance: &Instance) -> Result<()> {
+    herald::Herald::release(instance)?;
     Pins::of(instance).remove()?;
     Paths::release(instance)?;
     Settings::read(instance)?.release()?;

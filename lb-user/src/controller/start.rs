@@ -1,6 +1,6 @@
 //! From a checked file to a configuration in force, on a cold start or after another controller.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use lb_core::{
@@ -9,11 +9,13 @@ use lb_core::{
 };
 use tokio::{
     select,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep, sleep_until},
 };
 use tracing::info;
 
-use super::{Handle, drain_file::DrainFile, engine::Engine, monitor::Monitor, wiring::Wiring};
+use super::{
+    Handle, drain_file::DrainFile, engine::Engine, herald::Herald, monitor::Monitor, wiring::Wiring,
+};
 use crate::{
     dataplane::{Change, Inheritance, Kernel, Pins},
     host::reserved_ports::ReservedPorts,
@@ -28,6 +30,7 @@ pub async fn start(instance: &Instance, config: Config, force: bool) -> Result<(
     let pins = Pins::of(instance);
     pins.create()?;
     let (mut inheritance, legacy) = Inheritance::find(pins, &kernel)?;
+    let mut herald = Herald::start(instance, &config, legacy.is_some())?;
 
     let last_answers = legacy.as_ref().map(Legacy::answers).unwrap_or_default();
     monitor.find_backends(&config, &last_answers).await?;
@@ -51,6 +54,9 @@ pub async fn start(instance: &Instance, config: Config, force: bool) -> Result<(
         }
     }
     monitor.network.check_backends(balancer.config())?;
+    while !herald.part_for(balancer.config()) {
+        sleep(Duration::from_millis(50)).await;
+    }
 
     let reserved_ports = ReservedPorts::of(instance);
     let mut wiring = Wiring::of(instance)?;
@@ -74,5 +80,14 @@ pub async fn start(instance: &Instance, config: Config, force: bool) -> Result<(
     drain_file.keep_up(&balancer);
     let adopted = if legacy.is_some() { ", with the state of the controller before" } else { "" };
     info!("forwarding {}{adopted}", crate::text::count(balancer.services().len(), "service"));
-    Ok(Engine::new(balancer, data_plane, kernel, monitor, drain_file, reserved_ports, wiring))
+    Ok(Engine::new(
+        balancer,
+        data_plane,
+        kernel,
+        monitor,
+        drain_file,
+        reserved_ports,
+        wiring,
+        herald,
+    ))
 }

@@ -1,5 +1,6 @@
 //! The host that Turnout runs on: what it must offer, and its links, routes and neighbours.
 
+pub mod announced;
 mod announcer;
 mod ethtool;
 mod inspect;

@@ -5,8 +5,8 @@ use std::{fmt, io};
 
 use rtnetlink::{
     packet_core::{
-        DefaultNla, Emitable, NLM_F_ACK, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
-        NetlinkSerializable, NlasIterator,
+        DefaultNla, Emitable, NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR,
+        NetlinkBuffer, NetlinkSerializable, NlasIterator,
     },
     packet_route::RouteNetlinkMessage,
     sys::{Socket, protocols::NETLINK_ROUTE},
@@ -58,7 +58,22 @@ pub fn send(
     flags: u16,
     payload: &[u8],
 ) -> Result<Vec<Vec<u8>>, Refusal> {
-    let socket = Socket::new(protocol)?;
+    exchange(&Socket::new(protocol)?, kind, flags, payload)
+}
+
+/// Lists only what matches the fields that `filter` sets. The kernel does the filtering.
+pub fn list(kind: u16, filter: &[u8]) -> Result<Vec<Vec<u8>>, Refusal> {
+    let socket = Socket::new(NETLINK_ROUTE)?;
+    socket.set_netlink_get_strict_chk(true)?;
+    exchange(&socket, kind, NLM_F_DUMP, filter)
+}
+
+fn exchange(
+    socket: &Socket,
+    kind: u16,
+    flags: u16,
+    payload: &[u8],
+) -> Result<Vec<Vec<u8>>, Refusal> {
     socket.set_ext_ack(true)?;
     socket.set_cap_ack(true)?;
     let mut request = [&[0; HEADER], payload].concat();

@@ -12,6 +12,7 @@ mod namespaces;
 mod node;
 mod packet;
 mod process;
+mod site;
 mod tap;
 mod topology;
 mod turnout;
@@ -32,6 +33,7 @@ pub use self::{
     node::Node,
     packet::{Control, Packet, Transport},
     process::{Output, Process},
+    site::Site,
     tap::Tap,
     topology::{INTERFACE, Lab, LabBuilder, MinimalLab, SECOND_INTERFACE},
     turnout::Turnout,

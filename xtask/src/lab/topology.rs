@@ -41,6 +41,12 @@ impl Lab {
         Self::builder().backends(backends).build()
     }
 
+    /// Adds a node to the balancer's link, as that host of its subnet.
+    pub fn add_near(&self, name: &str, host: u8) -> Result<Node> {
+        let near = Link { router: &self.router, bridge: "near", subnet: Subnet::NEAR };
+        near.add_host(name, Subnet::NEAR.host(host))
+    }
+
     pub fn builder() -> LabBuilder {
         LabBuilder::default()
     }

@@ -13,7 +13,8 @@ struct Tool {
     pacman: &'static str,
 }
 
-const TOOLS: [Tool; 14] = [
+const TOOLS: [Tool; 16] = [
+    Tool { program: "bird", apt: "bird2", dnf: "bird", pacman: "bird" },
     Tool { program: "curl", apt: "curl", dnf: "curl", pacman: "curl" },
     Tool { program: "dig", apt: "bind9-dnsutils", dnf: "bind-utils", pacman: "bind" },
     Tool { program: "dnsmasq", apt: "dnsmasq-base", dnf: "dnsmasq", pacman: "dnsmasq" },
@@ -28,6 +29,7 @@ const TOOLS: [Tool; 14] = [
     Tool { program: "setpriv", apt: "util-linux", dnf: "util-linux", pacman: "util-linux" },
     Tool { program: "tc", apt: "iproute2", dnf: "iproute-tc", pacman: "iproute2" },
     Tool { program: "tshark", apt: "tshark", dnf: "wireshark-cli", pacman: "wireshark-cli" },
+    Tool { program: "vtysh", apt: "frr", dnf: "frr", pacman: "frr" },
 ];
 
 const STREAM_MODULE: &str = "ngx_stream_module.so";
@@ -55,7 +57,7 @@ if [ ! -e $policy ]; then
 fi
 apt-get update -qq || echo "Trying with the package lists at hand" >&2
 DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
-for service in etcd haproxy nginx redis-server; do
+for service in bird etcd frr haproxy nginx redis-server; do
     case " $*" in *" $service"*)
         systemctl disable $service 2> /dev/null || update-rc.d $service disable || true
     esac

@@ -27,6 +27,7 @@ mod packets;
 mod reload;
 mod reserved_ports;
 mod schedulers;
+mod site;
 mod start_up;
 mod verifier;
 mod vm;

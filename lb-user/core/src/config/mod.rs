@@ -1,6 +1,7 @@
 //! The configuration file, from text to checked values.
 
 mod address;
+mod announce;
 mod backend;
 mod catalog;
 mod check;
@@ -34,6 +35,7 @@ mod vocabulary;
 mod web;
 
 pub(crate) use address::can_be_backend;
+pub use announce::Announce;
 pub use check_model::*;
 pub use cluster::{ClusterConfig, EtcdEndpoint, load_cluster};
 pub use duration::{DurationError, parse_duration};

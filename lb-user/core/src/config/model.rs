@@ -23,6 +23,7 @@ pub struct Config {
     pub xdp: XdpMode,
     pub claim: bool,
     pub http: Option<At<SocketAddr>>,
+    pub announce: Option<super::Announce>,
     pub seed: Seed,
     pub max_flows: u32,
     /// The program first.
@@ -56,6 +57,8 @@ pub struct ServiceConfig {
     pub sticky: Option<Duration>,
     pub min_up: u16,
     pub when_down: WhenDown,
+    /// `when_down = "withdraw"`, which treats what still comes as the default does.
+    pub withdraws: Option<At<()>>,
     pub slow_start: Option<Duration>,
     pub table_size: u32,
     /// Empty for `"none"`.

@@ -10,6 +10,7 @@ use super::{
     limits, table::Table, value::Value, vocabulary,
 };
 
+const WITHDRAW: &str = "withdraw";
 const KEY_EXAMPLE: &str = "{ offset = 0, length = 8 } or { until = \":\" }";
 
 /// `role` is that of the service's `sentinel`.
@@ -44,9 +45,10 @@ pub(super) fn read_when_down(
 ) -> Result<WhenDown> {
     use WhenDown::{Drop, Reject, Spread};
     let is_failover = scheduler == Scheduler::Failover;
-    table.get_or("when_down", if is_failover || has_sentinel { Reject } else { Spread }, |value| {
-        let choices = [("spread", Spread), ("reject", Reject), ("drop", Drop)];
-        match value.keyword(&choices, &["withdraw"])? {
+    let default = if is_failover || has_sentinel { Reject } else { Spread };
+    table.get_or("when_down", default, |value| {
+        let choices = [("spread", Spread), ("reject", Reject), ("drop", Drop), (WITHDRAW, default)];
+        match value.keyword(&choices, &[])? {
             Spread if is_failover => Err(value.error(
                 "would send to several backends, which failover never does; write \"reject\" or \
                  \"drop\"",
@@ -54,6 +56,10 @@ pub(super) fn read_when_down(
             when_down => Ok(when_down),
         }
     })
+}
+
+pub(super) fn read_withdraws(table: Table) -> Option<At<()>> {
+    table.get("when_down").filter(|value| value.is_keyword(WITHDRAW)).map(|value| value.locate(()))
 }
 
 pub(super) fn read_hash(

@@ -55,6 +55,7 @@ pub(super) fn read(name: &str, table: Table) -> Result<ServiceConfig> {
         sticky,
         min_up: table.get_or("min_up", 1, |it| scheduling::read_min_up(it, &backends))?,
         when_down: scheduling::read_when_down(table, scheduler, sentinel.is_some())?,
+        withdraws: scheduling::read_withdraws(table),
         slow_start: table.get_or("slow_start", None, scheduling::read_optional)?,
         table_size: table_size::read(table.get("table_size"), scheduler, weighted)?,
         sources: table.get_or("source", Vec::new(), |list| read_sources(list, forward))?,

@@ -5,7 +5,7 @@ use std::path::Path;
 use rustc_hash::FxHashSet;
 
 use super::{
-    At, Config, Files, Result, Seed, XdpMode,
+    At, Config, Files, Result, Seed, XdpMode, announce,
     catalog::Catalog,
     cluster, command,
     files::{Reader, SingleFile},
@@ -53,6 +53,7 @@ pub fn load_draft(path: &Path, files: &dyn Files) -> Result<Config> {
         read_interfaces(root.require("interface", "the file", "\"eth0\" at the top")?)?;
     let xdp = root.get_or("xdp", XdpMode::Auto, |mode| mode.keyword(XDP_MODES, &[]))?;
     let claim = root.get_or("claim", true, Value::boolean)?;
+    let announce = root.get("announce").map(announce::read).transpose()?;
     let max_flows =
         root.get_or("max_flows", DEFAULT_MAX_FLOWS, |count| count.integer(limits::MAX_FLOWS))?;
     let notify = root.get("notify").map(command::read).transpose()?;
@@ -82,8 +83,20 @@ pub fn load_draft(path: &Path, files: &dyn Files) -> Result<Config> {
         return Err(error);
     }
     let services = catalog.finish()?;
+    announce::refuse_idle_withdrawals(root, &services)?;
     let http = root.get("http").map(|value| web::read(value, &services)).transpose()?;
-    Ok(Config { interfaces, xdp, claim, http, seed, max_flows, notify, cluster, services })
+    Ok(Config {
+        interfaces,
+        xdp,
+        claim,
+        announce,
+        http,
+        seed,
+        max_flows,
+        notify,
+        cluster,
+        services,
+    })
 }
 
 fn read_interfaces(list: Value) -> Result<Vec<At<String>>> {

@@ -15,6 +15,7 @@ pub(super) const TOP_LEVEL: Keys = Keys {
         "interface",
         "xdp",
         "claim",
+        "announce",
         "include",
         "http",
         "hash_seed_file",
@@ -23,7 +24,7 @@ pub(super) const TOP_LEVEL: Keys = Keys {
         "cluster",
         "service",
     ],
-    unsupported: &["announce", "sync"],
+    unsupported: &["sync"],
 };
 
 pub(super) const INCLUDED_FILE: Keys =
@@ -72,6 +73,9 @@ pub(super) const SERVICE: Keys = Keys {
     ],
     unsupported: &[],
 };
+
+pub(super) const ANNOUNCE: Keys =
+    Keys { place: "in [announce]", known: &["table", "linger"], unsupported: &[] };
 
 pub(super) const SENTINEL: Keys = Keys {
     place: "in sentinel",

@@ -3,11 +3,13 @@
 mod backlog;
 mod changes;
 
-use std::{fmt, net::IpAddr, sync::Arc, time::SystemTime};
+use std::{collections::BTreeSet, fmt, net::IpAddr, sync::Arc, time::SystemTime};
 
 pub use backlog::Backlog;
 pub use changes::changes;
 use serde::{Deserialize, Serialize};
+
+use crate::standing::{Reason, describe};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "event", rename_all = "lowercase")]
@@ -30,6 +32,10 @@ pub enum Event {
         backend: Option<Arc<str>>,
         address: Option<IpAddr>,
         previous: Option<Arc<str>>,
+    },
+    /// This balancer has ceased or begun to ask for traffic.
+    Standing {
+        withheld: BTreeSet<Reason>,
     },
     Reload {
         file: String,
@@ -70,6 +76,7 @@ impl Event {
             | Self::Service { reason: Some(_), .. }
             | Self::Primary { previous: Some(_), .. }
             | Self::Dropped { .. } => Severity::Warning,
+            Self::Standing { withheld } if !withheld.is_empty() => Severity::Warning,
             _ => Severity::Info,
         }
     }
@@ -114,6 +121,7 @@ impl fmt::Display for Event {
                 }?;
                 previous.iter().try_for_each(|previous| write!(f, ", in place of {previous}"))
             }
+            Self::Standing { withheld } => write!(f, "this balancer is {}", describe(withheld)),
             Self::Reload { file, error: None } => write!(f, "reloaded {file}"),
             Self::Reload { error: Some(error), .. } => {
                 write!(f, "not reloaded, so the configuration before stays in force: {error}")

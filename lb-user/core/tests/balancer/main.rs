@@ -11,3 +11,4 @@ mod quic;
 mod rig;
 mod rules;
 mod scheduling;
+mod withdrawals;

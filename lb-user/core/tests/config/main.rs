@@ -1,5 +1,6 @@
 //! The configuration reader, through its public interface.
 
+mod announce;
 mod checks;
 mod discovery;
 mod documentation;

@@ -124,12 +124,7 @@ fn other_service_keys() {
 #[test]
 fn what_is_not_built_is_never_ignored() {
     let expected = "not supported by this version";
-    for key in ["announce", "sync"] {
-        assert_refused(parse(&format!("interface = 'a'\n[{key}]")), "turnout.toml:2", expected);
-    }
-    for line in ["when_down = 'withdraw'"] {
-        assert_lines_refused(&[(line, expected)]);
-    }
+    assert_refused(parse("interface = 'a'\n[sync]"), "turnout.toml:2", expected);
 }
 
 #[test]

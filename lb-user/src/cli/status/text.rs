@@ -25,6 +25,11 @@ pub fn status(status: &Status, now: SystemTime) -> String {
 
 fn host(status: &Status) -> String {
     let mut lines: Vec<_> = status.interfaces.iter().map(interface).collect();
+    if status.standing.table.is_some() || !status.standing.serving {
+        lines.push(
+            if status.standing.serving { GOOD } else { BAD }.paint(status.standing.to_string()),
+        );
+    }
     let (flows, rate) = (&status.flow_table, status.rate);
     lines.push(format!(
         "traffic: {} packets/s, {} bit/s, {} drops/s",

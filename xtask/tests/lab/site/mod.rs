@@ -1,0 +1,4 @@
+//! Balancers that announce their addresses, alone and as a cluster behind a router.
+
+mod bgp;
+mod routes;
