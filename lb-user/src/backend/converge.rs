@@ -7,6 +7,7 @@ use rtnetlink::Handle;
 
 use super::{
     addresses::{self, HostAddresses},
+    dead_ends,
     interface::Interface,
     programs::{Programs, identity},
     record::{DeviceChanges, Held, RecordFile},
@@ -38,7 +39,11 @@ pub async fn converge(
         add_addresses(netlink, record, wanted, &host).await?;
         set_filters(&Filters { name, index }, record, wanted)?;
     }
-    for address in record.unheld_addresses() {
+    for address in record.unheld(&record.dead_ends) {
+        dead_ends::remove(address)?;
+        record.dead_ends.remove(&address);
+    }
+    for address in record.unheld(&record.added_addresses) {
         host.remove(netlink, address).await?;
         record.added_addresses.remove(&address);
     }
@@ -108,11 +113,12 @@ async fn add_addresses(
 ) -> Result<()> {
     let missing: Vec<_> = wanted.keys().copied().filter(|&it| !host.contains(it)).collect();
     record.added_addresses.extend(&missing);
+    record.dead_ends.extend(wanted.keys());
     record.save()?;
     for address in missing {
         addresses::add(netlink, address).await?;
     }
-    Ok(())
+    wanted.keys().try_for_each(|&address| dead_ends::add(address))
 }
 
 fn set_filters(filters: &Filters, record: &mut RecordFile, wanted: &Held) -> Result<()> {

@@ -3,6 +3,7 @@
 mod addresses;
 mod args;
 mod converge;
+mod dead_ends;
 mod interface;
 mod programs;
 mod record;

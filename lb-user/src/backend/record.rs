@@ -28,6 +28,8 @@ pub type Held = BTreeMap<IpAddr, BTreeSet<IpNet>>;
 pub struct Record {
     /// Those on `lo` that were not there before. Several interfaces may hold each.
     pub added_addresses: BTreeSet<IpAddr>,
+    /// Those that have been given a blackhole route.
+    pub dead_ends: BTreeSet<IpAddr>,
     pub interfaces: BTreeMap<String, InterfaceRecord>,
 }
 
@@ -56,9 +58,9 @@ impl Record {
         self.interfaces.entry(name.into()).or_default()
     }
 
-    pub fn unheld_addresses(&self) -> Vec<IpAddr> {
+    pub fn unheld(&self, addresses: &BTreeSet<IpAddr>) -> Vec<IpAddr> {
         let is_held = |address| self.interfaces.values().any(|it| it.held.contains_key(address));
-        self.added_addresses.iter().filter(|address| !is_held(address)).copied().collect()
+        addresses.iter().filter(|address| !is_held(address)).copied().collect()
     }
 }
 
@@ -92,7 +94,10 @@ impl RecordFile {
     }
 
     fn write(&self) -> io::Result<()> {
-        if self.interfaces.is_empty() && self.added_addresses.is_empty() {
+        if self.interfaces.is_empty()
+            && self.added_addresses.is_empty()
+            && self.dead_ends.is_empty()
+        {
             return if self.path.exists() { fs::remove_file(&self.path) } else { Ok(()) };
         }
         let mut file = tempfile::NamedTempFile::new_in(self.path.with_file_name(""))?;

@@ -73,3 +73,23 @@ fn a_check_of_another_port_has_the_path_probed_too_even_while_drained() -> Resul
     patient.hold(SERVICE)?;
     wait_until_up(&turnout, 1)
 }
+
+/// It would route its checks back to the balancer, which gives them to the other backend.
+#[test]
+fn a_backend_that_forwards_ip_and_loses_the_address_is_down() -> Result<()> {
+    let (lab, matrix) = (Lab::new(2)?, Matrix::new(SERVICE, &["l2", "ipip"]));
+    lab.backends.iter().try_for_each(|backend| backend.hold(SERVICE))?;
+    let _servers = [matrix.serve(&lab.backends[0])?, matrix.serve(&lab.backends[1])?];
+    let patient = &lab.backends[1];
+    patient.set_sysctl("ipv4/ip_forward", 1)?;
+    patient.set_sysctl("ipv6/conf/all/forwarding", 1)?;
+    let turnout = start(&lab.balancer, &matrix.services(&lab.backends, &["type = 'tcp'"], HASTY))?;
+    wait_until_up(&turnout, 1)?;
+
+    for family in Family::BOTH {
+        let address = SERVICE.of(family);
+        patient.run(&format!("ip address flush dev lo to {address}"))?;
+    }
+    wait_for(&turnout, 1, |_, reason| reason.is_some_and(|it| it.contains(NO_ADDRESS)))?;
+    wait_until_up(&turnout, 0)
+}
