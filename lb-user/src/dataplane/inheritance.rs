@@ -42,12 +42,7 @@ impl Inheritance {
         let listing = pins.list()?;
         let links = Links::adopt(&listing.links)?;
         let programs = links.programs()?;
-        let mut in_use = Vec::new();
-        for program in &programs {
-            in_use.extend(program.map_ids()?.unwrap_or_default());
-        }
-
-        let is_in_use = |dir: &MapSetDir| dir.image_id().is_some_and(|id| in_use.contains(&id));
+        let is_in_use = |dir: &MapSetDir| programs.iter().any(|id| dir.program(*id).exists());
 
         let mut sets = listing.map_sets.iter().rev();
         let in_force = sets.find(|dir| is_in_use(dir));

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, fs, io, os::fd::AsFd, path::PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use aya::programs::{ProgramFd, ProgramInfo, loaded_programs};
+use aya::programs::ProgramFd;
 use lb_core::{
     config::{Config, XdpMode},
     network::{Kind, Network, Obstacle},
@@ -15,7 +15,7 @@ use super::{
     Change,
     link::{self, Mode, XdpLink},
     pins::{LinkPin, Pins},
-    program::Program,
+    program::{self, Program},
 };
 use crate::host::request::Refusal;
 
@@ -71,9 +71,9 @@ impl Links {
         Ok(Self(links))
     }
 
-    /// The program of each link.
-    pub fn programs(&self) -> Result<Vec<ProgramInfo>> {
-        self.0.iter().map(Attached::program).collect()
+    /// The ID of each link's program.
+    pub fn programs(&self) -> io::Result<Vec<u32>> {
+        self.0.iter().map(|attached| Ok(attached.link.info()?.program_id)).collect()
     }
 
     /// Whether every attach point is attached as configured, and no other device.
@@ -187,7 +187,7 @@ impl Links {
                 |point: &u32| master(index) == Some(*point) || master(*point) == Some(index);
             has_other_mode(attached) || !is_wanted && points.iter().any(is_kin)
         };
-        let undo = |a: &Attached| Ok(Undo::Detached(a.interface, a.mode, a.program()?.fd()?));
+        let undo = |a: &Attached| Ok(Undo::Detached(a.interface, a.mode, a.program(pins)?));
         done.extend(
             self.0.iter().filter(|a| is_in_the_way(a)).map(undo).collect::<Result<Vec<_>>>()?,
         );
@@ -201,7 +201,7 @@ impl Links {
         }
         for index in kept {
             let attached = self.on(index).context("a link vanished")?;
-            let before = attached.program()?.fd()?;
+            let before = attached.program(pins)?;
             let updated = attached.link.update(program);
             updated.with_context(|| format!("{} refused the new program", network.name(index)))?;
             done.push(Undo::Updated(index, before));
@@ -253,9 +253,11 @@ impl Attached {
         self.link.info().is_ok_and(|info| info.interface.is_some())
     }
 
-    fn program(&self) -> Result<ProgramInfo> {
+    fn program(&self, pins: &Pins) -> Result<ProgramFd> {
         let id = self.link.info()?.program_id;
-        loaded_programs().flatten().find(|info| info.id() == id).context("a link has no program")
+        let mut places = pins.list()?.map_sets.into_iter().map(|dir| dir.program(id));
+        let pin = places.find(|pin| pin.exists()).context("a link has another's program")?;
+        Ok(program::open(&pin)?.fd()?.try_clone()?)
     }
 }
 

@@ -3,6 +3,7 @@
 //! ```text
 //! link-NAMESPACE-INTERFACE-MODE     one for each interface
 //! maps-SERIAL/image, counters, ...  one set, and a second while a switch is under way
+//! maps-SERIAL/program-ID            the program that reads them
 //! ```
 
 use std::{
@@ -13,16 +14,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use aya::maps::MapInfo;
 use nix::{
     mount::{MsFlags, mount, umount},
     sys::statfs::{BPF_FS_MAGIC, statfs},
 };
 
-use super::{
-    link::{Mode, XdpLink},
-    maps::IMAGE,
-};
+use super::link::{Mode, XdpLink};
 use crate::instance::{self, Instance, create_private_dir};
 
 const ROOT: &str = "/sys/fs/bpf";
@@ -138,8 +135,10 @@ impl MapSetDir {
         self.path.join(map)
     }
 
-    pub fn image_id(&self) -> Option<u32> {
-        MapInfo::from_pin(self.pin(IMAGE)).ok().map(|info| info.id())
+    /// Where a program that reads these maps is pinned. To open one by its ID alone would take
+    /// CAP_SYS_ADMIN.
+    pub fn program(&self, id: u32) -> PathBuf {
+        self.pin(&format!("program-{id}"))
     }
 
     pub fn remove(&self) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::{
     os::fd::{AsFd, BorrowedFd},
+    path::Path,
     sync::Arc,
 };
 
@@ -64,10 +65,16 @@ impl Program {
             let stages = object.map_mut(STAGES).context("no stages")?;
             ProgramArray::try_from(stages)?.set(index, &program, 0)?;
         }
-        let info = object.program(entry).context("no entry point")?.info()?;
-        let entry = Arc::new(Xdp::from_program_info(info, entry.into(), XdpAttachType::Interface)?);
+        let entry = object.program_mut(entry).context("no entry point")?;
+        let pin = maps.dir.program(entry.info()?.id());
+        entry.pin(&pin)?;
+        let entry = Arc::new(open(&pin)?);
         Ok(Self { fd, _diagnostics: Diagnostics::follow(&mut object)?, entry, has_nat })
     }
+}
+
+pub fn open(pin: &Path) -> Result<Xdp> {
+    Ok(Xdp::from_pin(pin, XdpAttachType::Interface)?)
 }
 
 fn load(object: &mut Ebpf, name: &str) -> Result<ProgramFd> {
