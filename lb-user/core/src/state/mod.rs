@@ -58,6 +58,16 @@ pub enum Scope<'a> {
     Deadlines,
 }
 
+impl Scope<'_> {
+    /// Whether it is looked at when its service is.
+    fn covers(self, member: &Member) -> bool {
+        match self {
+            Self::Backends(addresses) => addresses.contains(&member.address),
+            Self::All | Self::Configuration | Self::Deadlines => true,
+        }
+    }
+}
+
 impl Balancer {
     pub fn config(&self) -> &Config {
         &self.blueprint.config
@@ -83,18 +93,15 @@ impl Balancer {
                 next.way_back = Arc::new(way_back);
             }
         }
-        let is_prompt = !matches!(scope, Scope::Configuration);
         for service in &mut next.services {
-            let concerned = match scope {
+            let is_due = service.due <= now.moment;
+            let is_covered = match scope {
+                Scope::Backends(_) => service.members().any(|(_, member)| scope.covers(member)),
                 Scope::All | Scope::Configuration => true,
-                Scope::Backends(addresses) => {
-                    service.members().any(|(_, member)| addresses.contains(&member.address))
-                }
                 Scope::Deadlines => false,
             };
-            if (concerned || service.due <= now.moment)
-                && let Some(stepped) =
-                    service.step(&self.config().interfaces, facts, now, is_prompt)
+            if (is_due || is_covered)
+                && let Some(stepped) = service.step(&self.config().interfaces, facts, now, scope)
             {
                 *service = Arc::new(stepped);
             }

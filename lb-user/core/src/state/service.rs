@@ -6,6 +6,7 @@ use lb_common::{counters::CounterId, image::Number};
 use serde::{Deserialize, Serialize};
 
 use super::{
+    Scope,
     lane::{Change, LaneState, Recording},
     member::{Member, Setup},
     pool::{Candidate, admit},
@@ -105,10 +106,11 @@ impl Service {
         interfaces: &[At<String>],
         facts: &impl Facts,
         now: Now,
-        is_prompt: bool,
+        scope: Scope,
     ) -> Option<Self> {
+        let is_prompt = !matches!(scope, Scope::Configuration);
         let mut next = self.clone();
-        next.observe(interfaces, facts);
+        next.observe(interfaces, facts, scope);
         next.due = next.advance_members(now);
         next.draw_table();
         next.due = next.due.min(next.advance_lanes(&self.state.table, facts, now, is_prompt));
@@ -120,8 +122,8 @@ impl Service {
         (!same).then_some(next)
     }
 
-    fn observe(&mut self, interfaces: &[At<String>], facts: &impl Facts) {
-        for member in self.state.members.iter_mut().flatten() {
+    fn observe(&mut self, interfaces: &[At<String>], facts: &impl Facts, scope: Scope) {
+        for member in self.state.members.iter_mut().flatten().filter(|it| scope.covers(it)) {
             let setup = member.removed.as_ref().unwrap_or(&self.state.setup);
             member.checked =
                 facts.health(member.address, &setup.checks_for(member)).or(member.checked.take());
