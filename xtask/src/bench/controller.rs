@@ -85,12 +85,18 @@ fn verdicts(workload: Workload) -> Result<()> {
     let mut times = Vec::new();
     for flip in 0..FLIPS {
         let up = flip % 2 == 0;
-        let (mut check, _) = listener.accept()?;
-        ensure!(check.read(&mut [0; 1024])? > 0, "the check sent nothing");
         let answer =
             format!("HTTP/1.1 {} \r\nContent-Length: 0\r\n\r\n", if up { 200 } else { 503 });
-        let started = Instant::now();
-        check.write_all(answer.as_bytes())?;
+        // A flapping backend needs a pass for each of its falls, up to four.
+        let answers = if up { (flip / 2).clamp(1, 4) } else { 1 };
+        let mut started = Instant::now();
+        for _ in 0..answers {
+            let (mut check, _) = listener.accept()?;
+            ensure!(check.read(&mut [0; 1024])? > 0, "the check sent nothing");
+            ensure!(goes_to_checked(port)? != up, "the verdict came before its answer");
+            started = Instant::now();
+            check.write_all(answer.as_bytes())?;
+        }
         while goes_to_checked(port)? != up {
             ensure!(
                 started.elapsed() < Duration::from_secs(5),
