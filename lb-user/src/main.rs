@@ -1,6 +1,7 @@
 //! The `turnout` binary: thin layers of I/O around the decisions in `lb-core`.
 
 mod backend;
+mod bounded;
 mod child;
 mod cli;
 mod config_file;

@@ -148,12 +148,12 @@ impl Cli {
 }
 
 fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
-    // `work` has this thread. Probes get their own, so a long reload cannot time them out.
+    // `work` has this thread. Tasks get another, so a long reload cannot time them out.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let outcome = runtime.block_on(work);
     // Time enough to drop each task, which kills the commands that it started.
-    runtime.shutdown_timeout(std::time::Duration::from_millis(500));
+    runtime.shutdown_timeout(crate::task::WIND_DOWN);
     outcome
 }
 

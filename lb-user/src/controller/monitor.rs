@@ -20,6 +20,7 @@ use crate::{
     host::{PathReports, Wanted, Watcher},
     instance::Instance,
     probes::{Paths, Prober, Verdict},
+    task::Worker,
 };
 
 /// Time enough, beside a check's timeout, for a next hop that does not answer to be given up.
@@ -27,6 +28,7 @@ const FIRST_ROUND: Duration = Duration::from_secs(4);
 
 pub struct Monitor {
     prober: Prober,
+    _checks: Worker,
     paths: Paths,
     inbox: UnboundedReceiver<Verdict>,
     watcher: Watcher,
@@ -47,11 +49,23 @@ pub enum News {
 impl Monitor {
     pub async fn start(instance: &Instance) -> Result<Self> {
         let (watcher, network) = Watcher::start().await?;
-        let (prober, inbox) = Prober::new();
+        let checks = Worker::start("checks")?;
+        let (prober, inbox) = Prober::new(checks.runtime.clone());
         let paths = Paths::new(instance, prober.outlook.clone());
         let (discovery, found) = Discovery::new();
         let (answers, verdicts) = Default::default();
-        Ok(Self { prober, paths, inbox, watcher, discovery, found, answers, verdicts, network })
+        Ok(Self {
+            prober,
+            _checks: checks,
+            paths,
+            inbox,
+            watcher,
+            discovery,
+            found,
+            answers,
+            verdicts,
+            network,
+        })
     }
 
     pub fn path_reports(&self) -> PathReports {

@@ -2,6 +2,7 @@
 //! of its own.
 
 mod host_name;
+mod redis_server;
 mod sentinel;
 
 use lb_core::discovery::{Answer, Answers, Question};

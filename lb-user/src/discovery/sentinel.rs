@@ -4,22 +4,18 @@ use std::{
     collections::{BTreeSet, HashMap},
     convert::Infallible,
     net::SocketAddr,
-    path::Path,
     sync::Arc,
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use futures_util::StreamExt;
 use lb_core::{
     config::{RedisCheck, RedisRole, SentinelGroup},
     discovery::{Answer, Vote, believe, replicas},
     replies,
 };
-use redis::{
-    Client, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo, aio::MultiplexedConnection,
-    cmd,
-};
+use redis::{aio::MultiplexedConnection, cmd};
 use tokio::{
     net::lookup_host,
     select,
@@ -27,8 +23,8 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::Teller;
-use crate::{password, task::Task};
+use super::{Teller, redis_server::Server};
+use crate::task::Task;
 
 const POLL: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -89,8 +85,9 @@ fn found(servers: BTreeSet<SocketAddr>) -> Answer {
 
 async fn confirm(server: SocketAddr, group: &SentinelGroup) -> Result<()> {
     let password_file = group.password_file.as_deref();
-    let (_, mut server) = connect(&server.ip().to_string(), server.port(), password_file).await?;
-    let info: String = cmd("INFO").arg("replication").query_async(&mut server).await?;
+    let mut server =
+        Server::connect(&server.ip().to_string(), server.port(), password_file).await?;
+    let info: String = cmd("INFO").arg("replication").query_async(&mut server.commands).await?;
     let check = RedisCheck { role: Some(RedisRole::Primary), ..RedisCheck::default() };
     replies::redis::fault(&check, &info).map_or(Ok(()), |fault| Err(anyhow!(fault)))
 }
@@ -125,14 +122,14 @@ async fn listen(
 ) -> Result<Infallible> {
     let password_file = group.sentinel_password_file.as_ref().or(group.password_file.as_ref());
     let (mut sentinel, mut news) = patiently(async {
-        let (client, sentinel) = connect(host, port, password_file.map(AsRef::as_ref)).await?;
-        let mut news = client.get_async_pubsub().await?;
+        let sentinel = Server::connect(host, port, password_file.map(AsRef::as_ref)).await?;
+        let mut news = sentinel.subscriber().await?;
         news.subscribe(&CHANNELS).await?;
         Ok((sentinel, news.into_on_message()))
     })
     .await?;
     loop {
-        heard(patiently(ask(&mut sentinel, &group.master)).await?);
+        heard(patiently(ask(&mut sentinel.commands, &group.master)).await?);
         select! {
             message = news.next() => drop(message.context("it closed the connection")?),
             () = sleep(POLL) => {}
@@ -168,28 +165,6 @@ async fn ask(sentinel: &mut MultiplexedConnection, master: &str) -> Result<Vote>
 /// Sentinels may announce host names.
 async fn address(host: &str, port: u16) -> Result<SocketAddr> {
     lookup_host((host, port)).await?.min().with_context(|| format!("{host:?} has no address"))
-}
-
-/// Gives the password only to a server that asks for one, since one that has none refuses it.
-async fn connect(
-    host: &str,
-    port: u16,
-    password_file: Option<&Path>,
-) -> Result<(Client, MultiplexedConnection)> {
-    let open = async |settings: RedisConnectionInfo| {
-        let server = ConnectionAddr::Tcp(host.to_owned(), port).into_connection_info()?;
-        let client = Client::open(server.set_redis_settings(settings.set_skip_set_lib_name()))?;
-        let mut connection = client.get_multiplexed_async_connection().await?;
-        cmd("PING").exec_async(&mut connection).await.map(|()| (client, connection))
-    };
-    match open(RedisConnectionInfo::default()).await {
-        Err(error) if error.code() == Some("NOAUTH") => {
-            let Some(path) = password_file else { bail!("it wants a password; add password_file") };
-            let password = password::read(path).context("cannot use password_file")?;
-            Ok(open(RedisConnectionInfo::default().set_password(password)).await?)
-        }
-        opened => Ok(opened?),
-    }
 }
 
 async fn patiently<T>(work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -68,12 +68,16 @@ pub async fn probe(
         }
         // Servers log an error when a client hangs up in mid-response.
         let _ = timeout(COURTESY, reading).await;
-        let passes = status_passes || is_draining;
-        passes.then_some(load).ok_or_else(|| Failure::Backend(format!("status {status}")))
+        match status {
+            _ if status_passes || is_draining => Ok(load),
+            503 if check.asks_role => Err(Failure::Definite("status 503".into())),
+            _ => Err(Failure::Backend(format!("status {status}"))),
+        }
     };
     let transport = async {
         // The connection's errors reach the exchange too, which may still have data to read.
-        let _ = connection.await;
+        // The socket closes with a reset, so a FIN before that would be a wasted packet.
+        let _open = connection.without_shutdown().await;
         future::pending().await
     };
     tokio::select! {

@@ -23,9 +23,12 @@ use std::{sync::Arc, time::Duration};
 
 use lb_core::health::{Health, Probe};
 use rustc_hash::FxHashMap;
-use tokio::sync::{
-    mpsc::{self, UnboundedReceiver, UnboundedSender},
-    watch,
+use tokio::{
+    runtime::Handle,
+    sync::{
+        mpsc::{self, UnboundedReceiver, UnboundedSender},
+        watch,
+    },
 };
 
 pub use self::paths::Paths;
@@ -48,19 +51,21 @@ pub struct Prober {
     verdicts: UnboundedSender<Verdict>,
     /// For [`Paths`] to fill in.
     pub outlook: watch::Sender<Outlook>,
+    runtime: Handle,
 }
 
 impl Prober {
-    pub fn new() -> (Self, UnboundedReceiver<Verdict>) {
+    pub fn new(runtime: Handle) -> (Self, UnboundedReceiver<Verdict>) {
         let (verdicts, receiver) = mpsc::unbounded_channel();
         let (running, ping_sockets, outlook) = Default::default();
-        (Self { running, ping_sockets, verdicts, outlook }, receiver)
+        (Self { running, ping_sockets, verdicts, outlook, runtime }, receiver)
     }
 
     /// Runs exactly these probes from now on. New ones start from the given health, and running
     /// ones carry on. A verdict that a stopped probe had already sent stays in the channel.
     pub fn watch(&mut self, wanted: FxHashMap<Probe, Option<Health>>) {
         self.running.retain(|probe, _| wanted.contains_key(probe));
+        let _there = self.runtime.enter();
         let mut delay = Duration::ZERO;
         for (probe, known) in wanted {
             self.running.entry(probe).or_insert_with_key(|probe| {

@@ -6,14 +6,13 @@ use lb_core::{config::RedisCheck, replies};
 use redis::{
     AsyncConnectionConfig, RedisConnectionInfo, RedisError, aio::MultiplexedConnection, cmd,
 };
-use tokio::io::AsyncReadExt;
 
 use super::{
     failure::{Failure, within},
     target::Target,
     tcp,
 };
-use crate::{password, task::Task};
+use crate::{bounded, password, task::Task};
 
 const MAX_BYTES: u64 = 64 << 10;
 /// The codes that a reason may quote, since they are known to be harmless text.
@@ -50,8 +49,7 @@ impl RedisProbe {
 }
 
 async fn ask(target: Target, check: &RedisCheck, password: Option<&str>) -> Result<(), Failure> {
-    let (reader, writer) = tokio::io::split(tcp::connect(target).await?);
-    let stream = tokio::io::join(reader.take(MAX_BYTES), writer);
+    let stream = bounded::stream(tcp::connect(target).await?, MAX_BYTES);
     let quiet = RedisConnectionInfo::default().set_skip_set_lib_name();
     let patient = AsyncConnectionConfig::new().set_response_timeout(None);
     let (mut server, transport) =

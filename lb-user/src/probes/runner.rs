@@ -1,6 +1,10 @@
 //! One probe's loop: when to try, and what to report.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use lb_core::{
     config::CheckKind,
@@ -8,7 +12,10 @@ use lb_core::{
     replies::load::Load,
     tracker::{Outcome, Tracker},
 };
-use tokio::{sync::mpsc::UnboundedSender, time};
+use tokio::{
+    sync::mpsc::UnboundedSender,
+    time::{self, Instant},
+};
 
 use super::{
     Verdict, command, dns,
@@ -25,6 +32,7 @@ use super::{
 
 /// A try without a result is repeated this soon, however long the interval.
 const RETRY: Duration = Duration::from_secs(1);
+const BEAT: Duration = Duration::from_millis(10);
 
 pub struct Runner {
     probe: Probe,
@@ -57,7 +65,7 @@ impl Runner {
         let mut jitter = 1.0;
         time::sleep(delay).await;
         loop {
-            let started = time::Instant::now();
+            let started = Instant::now();
             let mut wait = self.probe.check.interval;
             match self.try_once(&mut journey).await.map(|result| tracker.record(result)) {
                 Some(Some(health)) => {
@@ -69,7 +77,8 @@ impl Runner {
                 Some(None) => {}
                 None => wait = wait.min(RETRY),
             }
-            time::sleep_until(started + wait.mul_f64(1.0 + jitter * (fastrand::f64() - 0.5))).await;
+            let next = started + wait.mul_f64(1.0 + jitter * (fastrand::f64() - 0.5));
+            time::sleep_until(on_the_beat(next, wait)).await;
             jitter = 0.1;
         }
     }
@@ -108,6 +117,13 @@ impl Runner {
         }?;
         Ok(Load::IDLE)
     }
+}
+
+/// Tries that begin together share their wake-ups, which cost as much as their packets.
+fn on_the_beat(due: Instant, wait: Duration) -> Instant {
+    static FIRST_BEAT: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let beat = if wait >= BEAT * 50 { BEAT } else { Duration::from_nanos(1) };
+    due - Duration::from_nanos_u128((due - *FIRST_BEAT).as_nanos() % beat.as_nanos())
 }
 
 fn describe(kind: &CheckKind) -> String {

@@ -1,4 +1,4 @@
-//! The `tcp` check, and the connections that the `http` check uses.
+//! The `tcp` check, and the connections that other checks use.
 
 use std::{io::ErrorKind, time::Duration};
 
@@ -12,15 +12,26 @@ use tokio::{
 use super::{failure::Failure, target::Target, udp};
 
 pub async fn probe(target: Target, timeout: Duration) -> Result<(), Failure> {
-    time::timeout(timeout, connect(target)).await.map_err(|_| Failure::timed_out(timeout))??;
+    time::timeout(timeout, open(target, false))
+        .await
+        .map_err(|_| Failure::timed_out(timeout))??;
     Ok(())
 }
 
+/// For a check that speaks first.
 pub async fn connect(target: Target) -> Result<TcpStream, Failure> {
+    open(target, true).await
+}
+
+async fn open(target: Target, speaks: bool) -> Result<TcpStream, Failure> {
     let address = target.address();
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     // Closing then sends a reset, and leaves no port in TIME_WAIT for a minute.
     SockRef::from(&socket).set_linger(Some(Duration::ZERO))?;
+    if speaks {
+        // The handshake's last ACK then goes with the request.
+        SockRef::from(&socket).set_tcp_quickack(false)?;
+    }
     target.prepare(&SockRef::from(&socket), Carrier::Tcp)?;
     match socket.connect(address).await {
         // Either the ports have run out, or there is no source address, as with IPv6 disabled.

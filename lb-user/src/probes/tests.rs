@@ -50,6 +50,7 @@ fn http_check(port: u16) -> HttpCheck {
         status: vec![200..=399],
         contains: None,
         load_header: "Turnout-Load".into(),
+        asks_role: false,
         tls: None,
     }
 }
@@ -94,7 +95,7 @@ async fn answer(listener: &TcpListener, response: &[u8]) -> String {
 async fn tcp_follows_a_port_as_it_opens_and_closes() {
     let (socket, port) = closed_tcp_port();
     let refused = Health::Down(format!("tcp port {port}: connection refused").into());
-    let (mut prober, mut verdicts) = Prober::new();
+    let (mut prober, mut verdicts) = Prober::new(Handle::current());
     prober.watch(unknown([&probe(CheckKind::Tcp { port })]));
     assert_eq!(next(&mut verdicts).await.health, refused);
     let listener = socket.listen(1024).unwrap();
@@ -115,7 +116,7 @@ async fn tcp_closes_with_a_reset_and_so_skips_time_wait() {
 async fn a_known_health_is_not_repeated_and_a_running_probe_is_not_restarted() {
     let listener = TcpListener::bind(ANY_PORT).await.unwrap();
     let tcp = probe(CheckKind::Tcp { port: listener.local_addr().unwrap().port() });
-    let (mut prober, verdicts) = Prober::new();
+    let (mut prober, verdicts) = Prober::new(Handle::current());
     prober.watch([(tcp.clone(), Some(Health::Up))].into_iter().collect());
     prober.watch(unknown([&tcp]));
     for _ in 0..4 {
@@ -132,7 +133,7 @@ async fn a_silent_backend_delays_no_other_and_is_hung_up_on_when_unwanted() {
     let (_socket, port) = closed_tcp_port();
     let other = probe(CheckKind::Tcp { port });
 
-    let (mut prober, mut verdicts) = Prober::new();
+    let (mut prober, mut verdicts) = Prober::new(Handle::current());
     prober.watch(unknown([&silent]));
     let (mut stream, _) = listener.accept().await.unwrap();
     prober.watch(unknown([&silent, &other]));
@@ -175,7 +176,7 @@ async fn ping_passes_on_loopback_or_says_that_it_is_not_allowed() {
     };
     let first = probe(CheckKind::Ping);
     let second = Probe { address: Ipv4Addr::new(127, 0, 0, 2).into(), ..first.clone() };
-    let (mut prober, mut verdicts) = Prober::new();
+    let (mut prober, mut verdicts) = Prober::new(Handle::current());
     prober.watch(unknown([&first, &second]));
     for _ in 0..2 {
         assert_eq!(next(&mut verdicts).await.health, expected);
@@ -208,6 +209,21 @@ async fn http_judges_status_and_body() {
     }
     let silence = get(target, &http_check(target.port()), MOMENT).await;
     assert_eq!(silence.map(drop), failed("no answer within 50ms"));
+}
+
+#[tokio::test]
+async fn only_a_503_denies_a_role() {
+    let listener = TcpListener::bind(ANY_PORT).await.unwrap();
+    let target = listener.local_addr().unwrap();
+    let check = HttpCheck { asks_role: true, ..http_check(target.port()) };
+    for (status, expected) in
+        [(503, Err(Failure::Definite("status 503".into()))), (500, failed("status 500"))]
+    {
+        let response = format!("HTTP/1.0 {status} No\r\n\r\n");
+        let (outcome, _) =
+            tokio::join!(get(target, &check, PATIENCE), answer(&listener, response.as_bytes()));
+        assert_eq!(outcome.map(drop), expected);
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lb_core::config::Tls;
 use rustls::{CertificateError, ClientConfig, Error, client::Resumption, pki_types::ServerName};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 
 use super::{
@@ -36,8 +36,7 @@ impl Connector {
         let stream = tcp::connect(target).await?;
         // Handshakes write several small pieces, and each would wait for a delayed ACK.
         stream.set_nodelay(true)?;
-        let (reader, writer) = tokio::io::split(stream);
-        let stream = tokio::io::join(reader.take(Self::MAX_BYTES), writer);
+        let stream = crate::bounded::stream(stream, Self::MAX_BYTES);
         let Some(tls) = tls else { return Ok(Box::new(stream)) };
 
         let config = match &self.0 {

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    At, BackendConfig, Check, CheckKind, ConfigError, Listen, Protocol, Result, command, dns_check,
-    http_check, limits, redis_check, table::Table, value::Value, vocabulary,
+    At, BackendConfig, Check, CheckKind, ConfigError, HttpCheck, Listen, Protocol, Result, command,
+    dns_check, http_check, limits, redis_check, table::Table, value::Value, vocabulary,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,11 +34,12 @@ const TYPES: &[(&str, Type)] = &[
     ("none", Type::None),
 ];
 
-/// What a check without a `port` takes one from. Neither list is empty.
+/// What a check takes its defaults from. Neither list is empty.
 #[derive(Clone, Copy)]
 pub(super) struct Targets<'a> {
     pub listens: &'a [At<Listen>],
     pub backends: &'a [At<BackendConfig>],
+    pub is_failover: bool,
 }
 
 impl Targets<'_> {
@@ -126,7 +127,9 @@ fn read(value: Value, targets: Targets) -> Result<Option<Check>> {
         Type::Ping => CheckKind::Ping,
         Type::Http | Type::Https => {
             let is_tls = check_type == Type::Https;
-            CheckKind::Http(http_check::read(table, port(Protocol::Tcp)?, listen, is_tls)?)
+            let check = http_check::read(table, port(Protocol::Tcp)?, listen, is_tls)?;
+            let asks_role = targets.is_failover && table.get("fall").is_none();
+            CheckKind::Http(HttpCheck { asks_role, ..check })
         }
         Type::Grpc => CheckKind::Grpc(http_check::read_grpc(table, port(Protocol::Tcp)?, listen)?),
         Type::Dns => {

@@ -100,6 +100,8 @@ pub struct HttpCheck {
     pub contains: Option<String>,
     /// Valid as a header's name.
     pub load_header: String,
+    /// A 503 is the backend's own word that it is not the primary, as Patroni gives it.
+    pub asks_role: bool,
     pub tls: Option<Arc<Tls>>,
 }
 

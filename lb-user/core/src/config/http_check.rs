@@ -19,6 +19,7 @@ pub(super) fn read(table: Table, port: u16, listen: &Listen, is_tls: bool) -> Re
         })?,
         contains: table.get("contains").map(read_contains).transpose()?,
         load_header: table.get_or("load_header", LOAD_HEADER.to_owned(), read_header_name)?,
+        asks_role: false,
         tls,
     })
 }

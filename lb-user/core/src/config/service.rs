@@ -44,7 +44,8 @@ pub(super) fn read(name: &str, table: Table) -> Result<ServiceConfig> {
     if forward == Forward::Dnat {
         backend::require_one_family(&backends, &listens)?;
     }
-    let targets = check::Targets { listens: &listens, backends: &backends };
+    let is_failover = scheduler == Scheduler::Failover;
+    let targets = check::Targets { listens: &listens, backends: &backends, is_failover };
     let weighted = backends.iter().filter(|backend| backend.weight > 0).count();
     let grace = |value: Value| value.duration(Duration::ZERO..=limits::GRACE);
 

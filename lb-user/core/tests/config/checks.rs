@@ -123,3 +123,14 @@ fn mistakes_are_refused_with_the_remedy() {
         assert_refused(result, "etc/main:3", expected);
     }
 }
+
+#[test]
+fn http_asks_for_a_role_in_a_failover_service_unless_it_sets_fall() {
+    for (keys, asks_role) in [
+        ("check = 'http'", false),
+        ("scheduler = 'failover'\ncheck = 'http'", true),
+        ("scheduler = 'failover'\ncheck = { type = 'http', fall = 3 }", false),
+    ] {
+        assert!(matches!(kind(keys), CheckKind::Http(it) if it.asks_role == asks_role), "{keys}");
+    }
+}

@@ -20,7 +20,7 @@ fn configured(keys: &str, port: u16) -> Probe {
 }
 
 async fn first_verdict(probe: &Probe) -> Health {
-    let (mut prober, mut verdicts) = Prober::new();
+    let (mut prober, mut verdicts) = Prober::new(Handle::current());
     prober.watch(unknown([probe]));
     next(&mut verdicts).await.health
 }
@@ -52,7 +52,7 @@ async fn silence_times_out_delays_no_other_and_is_hung_up_on() {
         let (listener, silent_port) = listen().await;
         let (mut silent, other) = (configured(keys, silent_port), configured(keys, port));
         silent.check.timeout = Duration::from_hours(1);
-        let (mut prober, mut verdicts) = Prober::new();
+        let (mut prober, mut verdicts) = Prober::new(Handle::current());
         prober.watch(unknown([&silent]));
         let (mut stream, _) = listener.accept().await.unwrap();
         prober.watch(unknown([&silent, &other]));
@@ -90,7 +90,7 @@ async fn probes_that_start_together_drift_apart() {
         (probe.check.interval, probe.check.rise) = (Duration::from_hours(1), rise);
         (probe, None)
     });
-    let (mut prober, mut verdicts) = Prober::new();
+    let (mut prober, mut verdicts) = Prober::new(Handle::current());
     prober.watch(probes.collect());
     for _ in 0..64 {
         listener.accept().await.unwrap();
@@ -127,7 +127,7 @@ async fn http_reports_load_and_draining_whatever_the_status() {
 #[tokio::test]
 async fn a_redis_that_is_loading_is_down_without_waiting_for_fall() {
     let (listener, port) = listen().await;
-    let (mut prober, mut verdicts) = Prober::new();
+    let (mut prober, mut verdicts) = Prober::new(Handle::current());
     prober.watch([(configured("'redis'", port), Some(Health::Up))].into_iter().collect());
     let (mut stream, _) = listener.accept().await.unwrap();
     stream.read_u8().await.unwrap();
@@ -170,7 +170,7 @@ async fn a_command_ends_with_its_children_at_the_timeout_or_when_unwanted() {
         let script = format!("sleep 60 & echo $$ $! >> {}; wait", file.path().display());
         let mut probe = configured(&format!("'command', command = ['sh', '-c', '{script}']"), 80);
         probe.check.timeout = if times_out { MOMENT } else { Duration::from_hours(1) };
-        let (mut prober, _verdicts) = Prober::new();
+        let (mut prober, _verdicts) = Prober::new(Handle::current());
         prober.watch(unknown([&probe]));
         let written = || fs::read_to_string(file.path()).unwrap();
         until(|| written().ends_with('\n')).await;

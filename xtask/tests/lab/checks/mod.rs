@@ -4,6 +4,7 @@
 
 mod descriptors;
 pub mod notify;
+mod on_the_path;
 mod protocols;
 mod states;
 mod tls;

@@ -1,5 +1,7 @@
 //! dnsmasq, tonic and Redis.
 
+use std::net::Ipv4Addr;
+
 use anyhow::Result;
 use tokio::runtime::{Builder, Runtime};
 use tonic::transport::{Server, server::TcpIncoming};
@@ -19,10 +21,14 @@ pub struct HealthServer {
 
 impl HealthServer {
     pub fn start(node: &Node) -> Result<Self> {
+        Self::start_at(node, Ipv4Addr::UNSPECIFIED)
+    }
+
+    pub fn start_at(node: &Node, address: Ipv4Addr) -> Result<Self> {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let incoming = node.enter(|| {
             let _inside = runtime.enter();
-            Ok(TcpIncoming::bind(([0; 4], 50051).into())?)
+            Ok(TcpIncoming::bind((address, 50051).into())?)
         })?;
         let (reporter, service) = health_reporter();
         runtime.spawn(async { Server::builder().serve_with_incoming(service, incoming).await });
