@@ -87,12 +87,14 @@ pub enum DropReason {
     TtlExpired = 11,
     /// A reply that neither XDP nor the controller could route.
     NoRoute = 12,
+    /// For a `failover` service of a cluster's member that has no lease.
+    Fenced = 13,
 }
 
 impl DropReason {
     pub const OF_HOST: [Self; 5] =
         [Self::Truncated, Self::Malformed, Self::Fragment, Self::NoService, Self::NoFlow];
-    pub const OF_SERVICE: [Self; 10] = [
+    pub const OF_SERVICE: [Self; 11] = [
         Self::Fragment,
         Self::NoBackend,
         Self::NoNextHop,
@@ -103,6 +105,7 @@ impl DropReason {
         Self::NoFlow,
         Self::TtlExpired,
         Self::NoRoute,
+        Self::Fenced,
     ];
 
     pub const fn name(self) -> &'static str {
@@ -120,6 +123,7 @@ impl DropReason {
             Self::NoFlow => "no_flow",
             Self::TtlExpired => "ttl_expired",
             Self::NoRoute => "no_route",
+            Self::Fenced => "fenced",
         }
     }
 }

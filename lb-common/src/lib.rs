@@ -22,6 +22,7 @@ pub mod repeat;
 pub mod schedule;
 pub mod shared;
 pub mod slow;
+pub mod tenure;
 pub mod tracking;
 pub mod tunnel;
 pub mod unwrap;

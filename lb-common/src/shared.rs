@@ -114,5 +114,7 @@ unsafe impl SharedWords for Shared {}
 unsafe impl SharedWords for Half {}
 // SAFETY: a word and fourteen halves.
 unsafe impl SharedWords for crate::nat::Record {}
+// SAFETY: two words.
+unsafe impl SharedWords for crate::tenure::Tenure {}
 // SAFETY: an array has no padding.
 unsafe impl<T: SharedWords, const N: usize> SharedWords for [T; N] {}

@@ -66,6 +66,8 @@ impl Lane {
     pub const SCHEDULES: u8 = 16;
     /// Each datagram chooses its backend, whatever its flow.
     pub const SPLITS: u8 = 32;
+    /// It forwards only under a cluster's [lease](crate::tenure).
+    pub const LEASED: u8 = 64;
 
     /// Whether a packet that has an entry, or needs none, is the common one.
     #[inline(always)]

@@ -79,7 +79,9 @@ pub struct Owned {
     pub link: u32,
     pub mac_head: u32,
     pub mac_tail: u16,
-    pub reserved: [u16; 11],
+    /// Nonzero if a cluster's members [take turns](crate::tenure) to answer.
+    pub is_shared: u16,
+    pub reserved: [u16; 10],
 }
 
 const _: () = assert!(size_of::<Owned>() == 64);

@@ -31,6 +31,11 @@ impl Hz {
         Moment(start.0 + self.ticks(duration))
     }
 
+    /// Rounded down, for what must not end late.
+    pub fn before(self, start: Moment, duration: Duration) -> Moment {
+        Moment(start.0 + self.ticks(duration).saturating_sub(1))
+    }
+
     pub fn duration(self, ticks: u32) -> Duration {
         Duration::from_secs(ticks.into()) / self.0
     }

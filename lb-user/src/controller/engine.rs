@@ -202,8 +202,7 @@ impl Engine {
     }
 
     fn settle_wiring(&mut self) {
-        let is_generic = self.data_plane.is_generic();
-        self.wiring.settle(self.balancer.config(), &self.monitor.network, is_generic);
+        self.wiring.settle(self.balancer.config(), &self.monitor.network, &self.data_plane);
     }
 
     fn stepped(&self, balancer: &Balancer, scope: Scope) -> Result<Balancer> {

@@ -75,7 +75,7 @@ pub async fn start(instance: &Instance, config: Config, force: bool) -> Result<(
         }
         inheritance = Inheritance::find(Pins::of(instance), &kernel)?.0;
     };
-    wiring.settle(balancer.config(), &monitor.network, data_plane.is_generic());
+    wiring.settle(balancer.config(), &monitor.network, &data_plane);
 
     drain_file.keep_up(&balancer);
     let adopted = if legacy.is_some() { ", with the state of the controller before" } else { "" };

@@ -11,7 +11,8 @@ use lb_core::{
 use tracing::{error, warn};
 
 use crate::{
-    host::{self, Announcer, Settings, settings},
+    dataplane::DataPlane,
+    host::{self, Announcer, Claims, Settings, settings},
     instance::Instance,
 };
 
@@ -82,8 +83,8 @@ impl Wiring {
     }
 
     /// `config` is in force. Changes what it needs changed, and restores the rest.
-    pub fn settle(&mut self, config: &Config, network: &Network, is_generic: bool) {
-        let needs = network.needs(config, is_generic);
+    pub fn settle(&mut self, config: &Config, network: &Network, data_plane: &DataPlane) {
+        let needs = network.needs(config, data_plane.is_generic());
         if !self.is_settled(&needs, network) {
             let met = self.settings.meet(&needs, network);
             match met.and_then(|_| self.settings.keep_only(&settings::keys(&needs))) {
@@ -92,7 +93,8 @@ impl Wiring {
             }
             self.log_new_warnings(&needs, config, network);
         }
-        self.announcer.follow(network.taken(config));
+        let (taken, are_shared) = (network.taken(config), config.is_clustered());
+        self.announcer.follow(Claims { taken, are_shared, tenure: data_plane.tenure() });
     }
 
     fn log_new_warnings(&mut self, needs: &[Need], config: &Config, network: &Network) {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use lb_core::{columns::Columns, image, state::Legacy};
 
 use super::{
-    Change, DataPlane, Kernel, Pins, SharedMaps, columns_of,
+    Change, DataPlane, Kernel, Pins, SharedMaps, Tenure, columns_of,
     links::Links,
     loaded::{Loaded, catch_up},
     maps::MapSet,
@@ -90,6 +90,7 @@ impl Inheritance {
             dir.remove()?;
         }
         let slow_path = SlowPath::start(&loaded, kernel.clone(), reports)?;
-        Ok(DataPlane { kernel, pins: self.pins, links: self.links, loaded, slow_path })
+        let tenure = Tenure::new(loaded.maps.shared.tenure.clone(), kernel.clone());
+        Ok(DataPlane { kernel, pins: self.pins, links: self.links, loaded, slow_path, tenure })
     }
 }

@@ -13,6 +13,7 @@ use lb_common::{
     nat::{Extension, Record, WAYS},
     schedule::Board,
     shared::Shared,
+    tenure::Tenure,
     tracking::{Bucket, Details, FAILURE_CELLS},
 };
 use lb_core::{
@@ -30,8 +31,10 @@ use super::{
 };
 
 /// As the object and the pins have them.
-pub const NAMES: [&str; 10] =
-    [IMAGE, COUNTERS, BUCKETS, DETAILS, FAILURES, RECORDS, EXTENSIONS, INDEX, FRAGMENTS, DEFERRED];
+pub const NAMES: [&str; 11] = [
+    IMAGE, COUNTERS, BUCKETS, DETAILS, FAILURES, RECORDS, EXTENSIONS, INDEX, FRAGMENTS, TENURE,
+    DEFERRED,
+];
 pub const IMAGE: &str = "image";
 const COUNTERS: &str = "counters";
 const BUCKETS: &str = "buckets";
@@ -41,6 +44,7 @@ const RECORDS: &str = "records";
 const EXTENSIONS: &str = "extensions";
 const INDEX: &str = "index";
 const FRAGMENTS: &str = "fragments";
+const TENURE: &str = "tenure";
 const DEFERRED: &str = "deferred";
 
 pub struct MapSet {
@@ -56,6 +60,7 @@ pub struct SharedMaps {
     nat: Arc<[Mapped; 3]>,
     failures: Arc<Mapped>,
     pub(super) fragments: Arc<Mapped>,
+    pub(super) tenure: Arc<Mapped>,
 }
 
 impl SharedMaps {
@@ -136,6 +141,10 @@ impl SharedMaps {
                 Some(before) => before.failures.clone(),
                 None => Arc::new(Mapped::of::<Shared>(FAILURES, FAILURE_CELLS)?),
             },
+            tenure: match before {
+                Some(before) => before.tenure.clone(),
+                None => Arc::new(Mapped::of::<Tenure>(TENURE, 1)?),
+            },
             fragments: match before {
                 Some(before) => before.fragments.clone(),
                 None => Arc::new(Mapped::of::<fragments::Cell>(FRAGMENTS, fragments::CELLS)?),
@@ -162,6 +171,7 @@ impl MapSet {
         {
             map.pin(&dir.pin(name))?;
         }
+        shared.tenure.pin(&dir.pin(TENURE))?;
         // Otherwise, loading the program creates and pins the ring.
         if let Some(before) = before {
             MapData::from_pin(before.dir.pin(DEFERRED))?.pin(dir.pin(DEFERRED))?;
@@ -202,6 +212,7 @@ impl MapSet {
             tracked: Arc::new([open(BUCKETS)?, open(DETAILS)?]),
             nat: Arc::new([open(RECORDS)?, open(EXTENSIONS)?, open(INDEX)?]),
             failures: Arc::new(open(FAILURES)?),
+            tenure: Arc::new(open(TENURE)?),
             fragments: Arc::new(open(FRAGMENTS)?),
         };
         let buckets = header.bucket_mask + 1;

@@ -18,6 +18,7 @@ mod maps;
 mod pins;
 mod program;
 mod slow_path;
+mod tenure;
 mod ways;
 
 use std::sync::Arc;
@@ -33,6 +34,7 @@ use loaded::Loaded;
 pub use maps::SharedMaps;
 pub use pins::Pins;
 use slow_path::SlowPath;
+pub use tenure::Tenure;
 pub use ways::{Entry, Pass, WayMaps, WayPrograms};
 
 /// A state to put in force.
@@ -49,6 +51,7 @@ pub struct DataPlane {
     links: Links,
     loaded: Loaded,
     slow_path: SlowPath,
+    tenure: Tenure,
 }
 
 impl DataPlane {
@@ -58,6 +61,10 @@ impl DataPlane {
 
     pub fn interfaces(&self, balancer: &Balancer, network: &Network) -> Vec<InterfaceStatus> {
         self.links.status(balancer.config(), network)
+    }
+
+    pub fn tenure(&self) -> Tenure {
+        self.tenure.clone()
     }
 
     pub fn is_generic(&self) -> bool {

@@ -16,7 +16,7 @@ pub mod settings;
 pub mod tc;
 mod watcher;
 
-pub use announcer::Announcer;
+pub use announcer::{Announcer, Claims};
 pub use inspect::{inspect, warnings};
 pub use raw::{FrameSender, RawSender};
 pub use settings::Settings;

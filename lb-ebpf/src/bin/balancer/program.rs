@@ -105,15 +105,16 @@ fn balance<P: Plain, M: Mapped>(frame: Frame, image: &M, directory: &Directory) 
     }
 }
 
-/// Port ranges, and lanes that go by the client or the payload. It starts from nothing, so that
-/// the common path need keep nothing for it.
+/// Port ranges, and lanes that need a lease or go by the client or the payload. It starts from
+/// nothing, so that the common path need keep nothing for it.
 #[inline(always)]
 fn balance_less_common<P: Plain, M: Mapped>(frame: Frame) -> Option<Action> {
     cold_path();
     let (image, packet) = (&M::open()?, P::of(frame)?);
     let directory = image.directory()?;
     let lane = directory.any_lane(image, &packet.destination(), P::FAMILY, packet.listen_key())?;
-    let length = packet.whole_length(lane).filter(|_| !lane.translates())?;
+    let length =
+        packet.whole_length(lane).filter(|_| !lane.translates() && !maps::is_fenced(lane))?;
     let mut number = Number::NONE;
     if lane.has(Lane::READS_IDS | Lane::SPLITS) {
         let named = payload::named(frame, packet.udp_payload()?, image, lane);

@@ -18,6 +18,7 @@ pub(crate) struct Presence {
     /// Sorted by device and tag, with the interface that each is of.
     inlets: Vec<((u32, Tag), u32)>,
     owned: Vec<network::Owned>,
+    shares_claims: bool,
 }
 
 impl Presence {
@@ -26,7 +27,12 @@ impl Presence {
         let mut inlets: Vec<_> = inlets.map(|it| ((it.device, tag(it.vlan)), it.link)).collect();
         inlets.sort();
         inlets.dedup_by_key(|(key, _)| *key);
-        Self { own_addresses: network.own_addresses.clone(), inlets, owned: network.owned(config) }
+        Self {
+            own_addresses: network.own_addresses.clone(),
+            inlets,
+            owned: network.owned(config),
+            shares_claims: config.is_clustered(),
+        }
     }
 }
 
@@ -48,7 +54,7 @@ impl<'a> LinkTables<'a> {
 
     /// Writes [`LinkTables::size`] bytes from `start`, which is aligned as a block is.
     pub fn write(&self, bytes: &mut [u8], start: u64) -> LinkDirectory {
-        let Presence { inlets, owned, .. } = self.presence;
+        let Presence { inlets, owned, shares_claims, .. } = self.presence;
         let entries = (inlets.iter()).map(|&((device, tag), link)| Inlet {
             device,
             tag: tag.0.into(),
@@ -61,7 +67,8 @@ impl<'a> LinkTables<'a> {
         let mut offset = start + BLOCK_ALIGN + self.placement.size::<Inlet>();
         let (ipv4, ipv6) = owned.split_at(owned.partition_point(|owned| owned.first.is_ipv4()));
         let owned = [ipv4, ipv6].map(|owned| {
-            let entries: Vec<_> = owned.iter().map(owned_entry).collect();
+            let entry = |it| Owned { is_shared: (*shares_claims).into(), ..owned_entry(it) };
+            let entries: Vec<_> = owned.iter().map(entry).collect();
             let list = List { offset, count: entries.len() as u32 };
             put(bytes, offset, &entries);
             offset += size_of_val(&*entries) as u64;

@@ -34,7 +34,7 @@ use space::Space;
 pub use way::{Passage, Terrain};
 
 use crate::{
-    config::Seed,
+    config::{self, Seed},
     flows::Sizes,
     state::{Balancer, Recording, Service},
     table::slot_hash,
@@ -189,7 +189,11 @@ fn write_directory(
 
     let lane = |service: usize, protocol| {
         let mut lanes = balancer.services[service].state.lanes.iter().zip(&services[service].lanes);
-        *lanes.find(|(state, _)| state.protocol == protocol).expect("a listen has its lane").1
+        let lane = lanes.find(|(state, _)| state.protocol == protocol);
+        let lane = *lane.expect("a listen has its lane").1;
+        let is_leased = balancer.config().is_clustered()
+            && balancer.services[service].config.scheduler == config::Scheduler::Failover;
+        Lane { traits: lane.traits | if is_leased { Lane::LEASED } else { 0 }, ..lane }
     };
     let lanes = balancer.services.iter().flat_map(|service| &service.state.lanes);
     let is_shared = lanes.filter(|lane| lane.recording == Recording::Nat).count() > 1;

@@ -17,7 +17,7 @@ use std::{
     sync::Arc,
 };
 
-pub use announcements::{Announcements, Taken};
+pub use announcements::{Announcements, Role, Taken};
 pub use attach::{Inlet, Interface, Obstacle};
 use ipnet::IpNet;
 pub use needs::{Feature, Harm, Need, Place, Queues, Setting};

@@ -9,6 +9,7 @@ mod counters;
 mod hand_over;
 mod image;
 mod tables;
+mod tenure;
 mod time;
 
 use aya_ebpf::{
@@ -21,6 +22,7 @@ pub use hand_over::{Stage, jump, send_to_controller};
 pub use image::{Flat, Mapped, Paged};
 use lb_common::key::Window;
 pub use tables::{FlowTable, Translations, fragment_cell};
+pub use tenure::{is_fenced, tenure};
 pub use time::{Rationed, may_send, now, publish_clock};
 
 use crate::{

@@ -57,6 +57,9 @@ pub fn translate<M: Mapped>(frame: Frame) -> Option<Action> {
     let lane = lane_of(image, directory, &scratch.packet.flow, scratch.packet.protocol);
     if let Some(lane) = lane {
         lane.translates().then_some(())?;
+        if maps::is_fenced(lane) {
+            return Some(drop(frame, lane.counters, DropReason::Fenced));
+        }
         if scratch.packet.hop_limit <= 1 {
             return Some(expire(frame, lane.counters, &scratch.packet));
         }

@@ -1,5 +1,6 @@
 //! ARP and NDP for the addresses that the balancer claims. They are answered here so that an
-//! address stays reachable while no controller runs.
+//! address stays reachable while no controller runs. For the same reason it is here that a
+//! cluster's member gives them up, on hearing another announce them.
 
 use lb_common::{
     flow::{Address, Family, Flow},
@@ -10,7 +11,7 @@ use lb_common::{
 use crate::{
     compose::Fields,
     forward::{set_macs, write_macs},
-    frame::{ETHERNET, Frame},
+    frame::{Bytes, ETHERNET, Frame},
     maps,
     scratch::{Reading, Scratch},
 };
@@ -22,7 +23,7 @@ const ARP_REPLY: u64 = u64::from_le_bytes([0, 1, 8, 0, 6, 4, 0, 2]);
 
 /// RFC 4861, 4.3 and 4.4.
 const SOLICITATION: u16 = 135;
-const ADVERTISEMENT: u32 = 136;
+const ADVERTISEMENT: u16 = 136;
 const SOLICITED: u32 = 0x40;
 const OVERRIDE: u32 = 0x20;
 const TARGET_MAC_OPTION: u32 = u32::from_le_bytes([2, 1, 0, 0]);
@@ -39,26 +40,50 @@ pub fn answer(
     directory: &Directory,
     scratch: &mut Scratch,
 ) -> Option<()> {
-    let (target, family) = match scratch.reading {
-        Reading::NotIp => (arp_target(frame)?, Family::V4),
-        Reading::Whole => (solicited_target(frame, scratch)?, Family::V6),
+    let (family, message) = match scratch.reading {
+        Reading::NotIp => (Family::V4, read_arp(frame, &mut scratch.out.flow.client)?),
+        Reading::Whole => (Family::V6, read_ndp(frame, scratch)?),
         _ => return None,
     };
-    scratch.out.flow.client = target;
     let link = directory.links.link(image, frame.ingress(), Tag::from_word(scratch.tag))?;
-    let owned = directory.links.owned(image, &target, family).filter(|owned| owned.link == link)?;
+    let owned = directory.links.owned(image, &scratch.out.flow.client, family);
+    let owned = owned.filter(|owned| owned.link == link)?;
+    should_answer(frame, message, owned).then_some(())?;
     match family {
         Family::V4 => reply(frame, owned),
         Family::V6 => advertise(frame, scratch, owned),
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Message {
+    Question,
+    Announcement,
+}
+
+#[inline(never)]
+fn should_answer(frame: Frame, message: Message, owned: &Owned) -> bool {
+    let Some(tenure) = maps::tenure().filter(|_| owned.is_shared != 0) else {
+        return message == Message::Question;
+    };
+    // A switch may send this host's own announcements back.
+    let is_own = |macs: Bytes<12>| {
+        macs.get::<6, u32>() == owned.mac_head && macs.get::<10, u16>() == owned.mac_tail
+    };
+    if message == Message::Announcement && !frame.head().is_some_and(is_own) {
+        tenure.answers.store(0);
+    }
+    message == Message::Question && tenure.answers.load() != 0
+}
+
 #[inline(always)]
-fn arp_target(frame: Frame) -> Option<Address> {
+fn read_arp(frame: Frame, target: &mut Address) -> Option<Message> {
     let arp = frame.at::<28>(ETHERNET).filter(|_| frame.ether_type() == Some(ARP))?;
-    let (sender, target) = (arp.get::<14, u32>(), arp.get::<24, u32>());
+    *target = Address([arp.get::<24, u32>(), 0, 0, 0]);
     // A host that asks for its own address is announcing it (RFC 5227, 2.3).
-    (arp.get::<0, u64>() == ARP_REQUEST && sender != target).then_some(Address([target, 0, 0, 0]))
+    let is_own = arp.get::<14, u32>() == target.0[0];
+    let message = if is_own { Message::Announcement } else { Message::Question };
+    (arp.get::<0, u64>() == ARP_REQUEST).then_some(message)
 }
 
 #[inline(always)]
@@ -77,17 +102,23 @@ fn reply(frame: Frame, owned: &Owned) -> Option<()> {
     Some(())
 }
 
+/// Leaves the target in `scratch.out`.
 #[inline(always)]
-fn solicited_target(frame: Frame, scratch: &Scratch) -> Option<Address> {
+fn read_ndp(frame: Frame, scratch: &mut Scratch) -> Option<Message> {
     let packet = &scratch.packet;
-    let is_solicitation = packet.protocol == Family::V6.icmp()
+    let may_be_ndp = packet.protocol == Family::V6.icmp()
         && packet.flow.family == Family::V6
-        && packet.flow.ports.0 as u16 == SOLICITATION
         && packet.hop_limit == ON_LINK
         && packet.fragment_end == 0
         && packet.payload_length() >= 24;
-    is_solicitation.then_some(())?;
-    frame.words(packet.transport().wrapping_add(8)).map(Address)
+    may_be_ndp.then_some(())?;
+    let message = match packet.flow.ports.0 as u16 {
+        SOLICITATION => Message::Question,
+        ADVERTISEMENT if packet.flow.service.is(&ALL_NODES, Family::V6) => Message::Announcement,
+        _ => return None,
+    };
+    scratch.out.flow.client = Address(frame.words(packet.transport().wrapping_add(8))?);
+    Some(message)
 }
 
 /// RFC 4861, 7.2.4. The target is in `scratch.out`.
@@ -102,7 +133,7 @@ fn advertise(frame: Frame, scratch: &mut Scratch, owned: &Owned) -> Option<()> {
     *flow = Flow { family: Family::V6, service: to, ..*flow };
     let (body, exit, [a, b, c, d]) = (maps::body()?, exit(mac, owned), flow.client.0);
     let option = TARGET_MAC_OPTION | owned.mac_head << 16;
-    *body.0.first_chunk_mut()? = [ADVERTISEMENT, flags, a, b, c, d, option, exit.macs_tail];
+    *body.0.first_chunk_mut()? = [ADVERTISEMENT.into(), flags, a, b, c, d, option, exit.macs_tail];
     let fields = Fields { hop_limit: ON_LINK, ..Fields::new(Family::V6.icmp(), 32) };
     body.0[0] |= u32::from(fields.pseudo_header(flow).with_all(&body.0[..8]).checksum()) << 16;
     body.replace(frame, flow, &fields)?;

@@ -36,6 +36,9 @@ pub fn handle<M: Mapped>(frame: Frame) -> Action {
                 Some(lane) if reading == Reading::Short || lane.translates() => {
                     return drop(frame, CounterId::HOST, DropReason::Truncated);
                 }
+                Some(lane) if maps::is_fenced(lane) => {
+                    return drop(frame, lane.counters, DropReason::Fenced);
+                }
                 Some(lane) => {
                     serve::choose::<M>(frame, image, directory, lane, scratch).map(|b| (lane, b))
                 }
