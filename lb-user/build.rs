@@ -10,7 +10,7 @@ fn main() -> anyhow::Result<()> {
         println!("cargo::rerun-if-changed={input}");
     }
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    let objects = ["balancer", "probe", "unwrap"];
+    let objects = ["balancer", "capture", "probe", "unwrap"];
     let target_dir = env::var_os("TURNOUT_BPF_DIR").map_or_else(|| out.join("bpf"), PathBuf::from);
     let built = compile::objects(&objects, &target_dir)?;
     for object in objects {

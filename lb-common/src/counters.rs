@@ -15,7 +15,7 @@ pub type Counter = [Shared; 2];
 pub struct CounterId(pub u32);
 
 impl CounterId {
-    /// Columns that belong to no service, which come first: its drops, and last the four below.
+    /// Columns that belong to no service, which come first: its drops, and last the five below.
     pub const HOST_COLUMNS: u32 = 24;
     /// Columns set aside for each service: its drops, and last the four below.
     pub const SERVICE_COLUMNS: u32 = 24;
@@ -26,6 +26,8 @@ impl CounterId {
     pub const DROPPED: Self = Self(Self::HOST_COLUMNS - 3);
     /// What was forwarded under columns that have a new owner since.
     pub const FORMER: Self = Self(Self::HOST_COLUMNS - 4);
+    /// Each drop adds its reason's number and one, so that a capture can tell it afterwards.
+    pub const TRAIL: Self = Self(Self::HOST_COLUMNS - 5);
 
     /// The column for `reason`, among a service's or the host's.
     #[inline(always)]

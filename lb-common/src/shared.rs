@@ -102,6 +102,19 @@ impl Half {
     }
 }
 
+/// A private copy of what it holds now.
+impl Clone for Shared {
+    fn clone(&self) -> Self {
+        Self(UnsafeCell::new(self.load()))
+    }
+}
+
+impl Clone for Half {
+    fn clone(&self) -> Self {
+        Self(UnsafeCell::new(self.load()))
+    }
+}
+
 /// Types that a map's memory may be viewed as while other CPUs write to it.
 ///
 /// # Safety

@@ -7,7 +7,7 @@ pub const GUE_PORT: u16 = 6080;
 /// GRE's protocol number.
 pub const GRE: u8 = 47;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Tunnel {
     /// RFC 2003, RFC 2473 and RFC 4213.
     Ipip,

@@ -2,6 +2,7 @@
 
 mod backend;
 mod bounded;
+mod capture;
 mod child;
 mod cli;
 mod config_file;
@@ -9,6 +10,7 @@ mod control;
 mod controller;
 mod dataplane;
 mod discovery;
+mod doctor;
 mod host;
 mod instance;
 mod password;

@@ -14,7 +14,7 @@ use crate::{
 pub const WAYS: u32 = 4;
 
 /// All of an IPv4 flow, in one cache line.
-#[derive(Default)]
+#[derive(Clone, Default)]
 #[repr(C)]
 pub struct Record {
     pub state: Shared,

@@ -1,10 +1,13 @@
 //! Turnout's decisions. Nothing here does I/O or reads a clock: files, verdicts and the time
 //! come in as arguments.
 
+pub mod capture;
 pub mod columns;
 pub mod config;
 pub mod discovery;
+pub mod doctor;
 pub mod events;
+pub mod explain;
 pub mod facts;
 pub mod flows;
 pub mod health;

@@ -1,7 +1,9 @@
 //! The command line.
 
+mod doctor;
 mod drain;
 mod drain_self;
+mod explain;
 mod log;
 mod output;
 mod paint;
@@ -26,7 +28,7 @@ use serde::Serialize;
 use tracing::level_filters::LevelFilter;
 
 use crate::{
-    backend, config_file,
+    backend, capture, config_file,
     control::{Request, client},
     controller,
     host::requirements,
@@ -91,6 +93,12 @@ enum Command {
     Drain(drain::DrainArgs),
     /// Put drained backends back in rotation
     Enable(drain::EnableArgs),
+    /// Show the service, slot, backend and next hop that a flow gets, and why
+    Explain(explain::Args),
+    /// Write pcapng of the packets that tcpdump cannot see, each with its verdict
+    Capture(capture::Args),
+    /// Test the host and each backend's set-up, and print the fix for each fault
+    Doctor(doctor::Args),
     /// List the tracked flows
     Flows {
         /// Only those of this service
@@ -136,6 +144,9 @@ impl Cli {
             Command::Status(args) => status::run(instance, &args),
             Command::Drain(args) => drain::drain(instance, args),
             Command::Enable(args) => drain::enable(instance, args),
+            Command::Explain(args) => explain::run(instance, args),
+            Command::Capture(args) => capture::run(instance, &args),
+            Command::Doctor(args) => block_on(doctor::run(instance, args)),
             Command::Flows { service, backend, client, limit, format } => {
                 let request = Request::Flows(FlowFilter { service, backend, client, limit });
                 format.print(&client::ask(instance, &request)?, render::flows)

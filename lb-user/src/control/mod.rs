@@ -1,12 +1,14 @@
 //! The control socket. A command connects, sends one [`Request`] as JSON, and closes its side;
 //! the controller answers with one `Result` whose error is a sentence.
 
+mod capture;
 pub mod client;
 pub mod server;
 
 use std::{net::IpAddr, path::PathBuf};
 
 use lb_core::{
+    explain::Question,
     flows::FlowFilter,
     standing::StandingStatus,
     state::{Condition, Drains, Selection},
@@ -34,6 +36,14 @@ pub enum Request {
     /// Drains or enables this balancer, or only looks. Answered with an [`OwnProgress`].
     Standing {
         drained: Option<bool>,
+    },
+    Explain(Question),
+    Patients,
+    Legend,
+    CaptureSite,
+    /// The capture lasts as long as the connection, on which the controller then sends spaces.
+    Capture {
+        program: PathBuf,
     },
     Detach,
 }

@@ -5,8 +5,10 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use lb_core::{
+    capture::Legend,
     columns::Counts,
     config::Config,
+    doctor::Patient,
     events::Event,
     state::{Blueprint, Drains},
 };
@@ -20,10 +22,11 @@ use tokio::{
 };
 use tracing::warn;
 
-use super::{BackendProgress, OwnProgress, Request};
+use super::{BackendProgress, OwnProgress, Request, capture::Capture};
 use crate::{
     config_file,
     controller::{Freshness, Handle, Snapshot},
+    doctor::Running,
     instance::Instance,
     web::Web,
 };
@@ -36,6 +39,15 @@ pub fn bind(instance: &Instance) -> Result<UnixListener> {
     let path = instance.socket();
     let _ = std::fs::remove_file(&path);
     UnixListener::bind(&path).with_context(|| format!("cannot listen on {}", path.display()))
+}
+
+/// What a request leaves to be held while it is answered, or for longer.
+enum Held {
+    /// Keeps a detached controller from ending.
+    Life {
+        _alive: Receiver<()>,
+    },
+    Capture(Capture),
 }
 
 pub struct Server {
@@ -63,15 +75,17 @@ impl Server {
     }
 
     async fn converse(self: Arc<Self>, mut connection: UnixStream) {
-        let mut alive = None;
-        let answer = async { self.answer(read_request(&mut connection).await?, &mut alive).await };
+        let mut held = None;
+        let answer = async { self.answer(read_request(&mut connection).await?, &mut held).await };
         let refusal = |error| serde_json::to_vec(&Err::<(), _>(format!("{error:#}")));
         let answer = answer.await.or_else(refusal).unwrap_or_default();
         let _ = timeout(PATIENCE, connection.write_all(&answer)).await;
+        if let Some(Held::Capture(capture)) = held {
+            capture.keep(&self.controller, connection).await;
+        }
     }
 
-    /// `alive` receives what keeps a detached controller from ending before it has answered.
-    async fn answer(&self, request: Request, alive: &mut Option<Receiver<()>>) -> Result<Vec<u8>> {
+    async fn answer(&self, request: Request, held: &mut Option<Held>) -> Result<Vec<u8>> {
         match request {
             Request::Status => self.controller.status(Freshness::Swept, |it, _| encode(it)).await,
             Request::Reload { force } => encode(self.reload(force).await?),
@@ -103,9 +117,31 @@ impl Server {
                 })
                 .await
             }
+            Request::Explain(question) => {
+                let explained = self.controller.visit(move |it| {
+                    Ok(it.data_plane.scene(it.balancer, it.network, it.now).explain(&question)?)
+                });
+                encode(explained.await?)
+            }
+            Request::Patients => {
+                let file = self.file.clone();
+                let running =
+                    |it: &Snapshot| Ok(Running { file, patients: Patient::all(&it.balancer) });
+                self.report(Freshness::Latest, running).await
+            }
+            Request::Legend => {
+                self.report(Freshness::Latest, |state| Ok(Legend::of(&state.balancer))).await
+            }
+            Request::CaptureSite => {
+                encode(self.controller.visit(|it| Ok(it.data_plane.capture_site())).await?)
+            }
+            Request::Capture { program } => {
+                *held = Some(Held::Capture(Capture::start(&self.controller, program).await?));
+                encode(())
+            }
             Request::Detach => {
                 let farewell = self.controller.detach().await?;
-                *alive = Some(farewell.alive);
+                *held = Some(Held::Life { _alive: farewell.alive });
                 encode(farewell.outcome?)
             }
         }

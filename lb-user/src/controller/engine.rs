@@ -20,7 +20,7 @@ use tracing::error;
 use super::{
     drain_file::DrainFile,
     events::Events,
-    handle::{Command, DetachRequest, Freshness, Handle, Reply, Snapshot},
+    handle::{Command, DetachRequest, Freshness, Handle, InForce, Reply, Snapshot},
     herald::Herald,
     monitor::{Monitor, News},
     shortages::Shortages,
@@ -121,6 +121,7 @@ impl Engine {
                         self.events.report(event);
                         drop(reply.send(Ok(())));
                     }
+                    Command::Visit(work) => work(self.in_force()?),
                     Command::DrainSelf(drained, reply) => {
                         drop(reply.send(self.herald.drain(drained).map(|()| self.announce())));
                     }
@@ -280,6 +281,11 @@ impl Engine {
         } else {
             drop(reply.send(self.snapshot()));
         }
+    }
+
+    fn in_force(&mut self) -> Result<InForce<'_>> {
+        let (balancer, network, now) = (&self.balancer, &*self.monitor.network, self.kernel.now()?);
+        Ok(InForce { data_plane: &mut self.data_plane, balancer, network, now })
     }
 
     fn snapshot(&self) -> Result<Snapshot> {

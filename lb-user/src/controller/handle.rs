@@ -17,7 +17,7 @@ use lb_core::{
 };
 use tokio::sync::{mpsc, oneshot};
 
-use crate::dataplane::SharedMaps;
+use crate::dataplane::{DataPlane, SharedMaps};
 
 pub(super) type Reply<T> = oneshot::Sender<Result<T>>;
 
@@ -27,7 +27,16 @@ pub(super) enum Command {
     Drain { selection: Selection, drained: bool, reply: Reply<Drains> },
     DrainSelf(bool, Reply<()>),
     Report(Event, Reply<()>),
+    Visit(Box<dyn FnOnce(InForce) + Send>),
     Detach(DetachRequest),
+}
+
+/// What the engine lends between two events.
+pub struct InForce<'a> {
+    pub data_plane: &'a mut DataPlane,
+    pub balancer: &'a Balancer,
+    pub network: &'a Network,
+    pub now: Now,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -132,6 +141,14 @@ impl Handle {
     /// Returns when the routes have gone, or are back.
     pub async fn drain_self(&self, drained: bool) -> Result<()> {
         self.ask(|reply| Command::DrainSelf(drained, reply)).await
+    }
+
+    /// For what needs the maps to stand still. Verdicts wait meanwhile, so `work` must be brief.
+    pub async fn visit<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(InForce) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.ask(|reply| Command::Visit(Box::new(|it| drop(reply.send(work(it)))))).await
     }
 
     /// Tells of an event, in order with the engine's own.

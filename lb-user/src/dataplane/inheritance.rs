@@ -91,6 +91,14 @@ impl Inheritance {
         }
         let slow_path = SlowPath::start(&loaded, kernel.clone(), reports)?;
         let tenure = Tenure::new(loaded.maps.shared.tenure.clone(), kernel.clone());
-        Ok(DataPlane { kernel, pins: self.pins, links: self.links, loaded, slow_path, tenure })
+        Ok(DataPlane {
+            kernel,
+            pins: self.pins,
+            links: self.links,
+            loaded,
+            slow_path,
+            tenure,
+            capture: None,
+        })
     }
 }

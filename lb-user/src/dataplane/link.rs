@@ -77,6 +77,10 @@ impl XdpLink {
         bpf(command, attr).map(|fd| Self(unsafe { OwnedFd::from_raw_fd(fd) }))
     }
 
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
+    }
+
     pub fn pin(&self, pin: &Path) -> io::Result<()> {
         let path = CString::new(pin.as_os_str().as_bytes())?;
         let mut attr = zeroed();

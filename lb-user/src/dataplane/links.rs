@@ -85,6 +85,10 @@ impl Links {
             && check_tags(config, network, mode).is_ok()
     }
 
+    pub fn live(&self) -> io::Result<Vec<XdpLink>> {
+        self.0.iter().filter(|it| it.is_live()).map(|it| it.link.try_clone()).collect()
+    }
+
     pub fn is_generic(&self) -> bool {
         self.0.iter().any(|attached| attached.mode == Mode::Generic)
     }

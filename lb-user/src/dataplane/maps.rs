@@ -36,7 +36,7 @@ pub const NAMES: [&str; 11] = [
     DEFERRED,
 ];
 pub const IMAGE: &str = "image";
-const COUNTERS: &str = "counters";
+pub const COUNTERS: &str = "counters";
 const BUCKETS: &str = "buckets";
 const DETAILS: &str = "details";
 const FAILURES: &str = "failures";

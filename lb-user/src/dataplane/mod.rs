@@ -5,8 +5,10 @@
 //! switched in through the links. Either way, a controller killed at any point leaves one whole
 //! state in force, and the next one finds it by asking the links.
 
+mod capture;
 mod counters;
 mod diagnostics;
+mod explain;
 mod freeze;
 mod inheritance;
 mod kernel;
@@ -24,6 +26,8 @@ mod ways;
 use std::sync::Arc;
 
 use anyhow::Result;
+use capture::Capture;
+pub use capture::{CaptureSite, Recorder};
 pub use inheritance::Inheritance;
 pub use kernel::Kernel;
 use lb_core::{
@@ -52,6 +56,7 @@ pub struct DataPlane {
     loaded: Loaded,
     slow_path: SlowPath,
     tenure: Tenure,
+    capture: Option<Capture>,
 }
 
 impl DataPlane {
@@ -98,6 +103,7 @@ impl DataPlane {
     }
 
     fn rebuild(&mut self, change: &Change) -> Result<()> {
+        self.capture = None;
         let before = Some(&self.loaded.maps);
         self.loaded = Loaded::switch_to(change, before, &mut self.links, &self.pins, &self.kernel)?;
         self.slow_path.follow(&self.loaded);
@@ -109,6 +115,7 @@ impl DataPlane {
         if self.links.suit(balancer.config(), network) {
             return Ok(());
         }
+        self.capture = None;
         let change = Change { balancer, network, force: false };
         self.links.switch(&self.loaded.program, &change, &self.pins)
     }

@@ -18,6 +18,7 @@ use nix::{
     mount::{MsFlags, mount, umount},
     sys::statfs::{BPF_FS_MAGIC, statfs},
 };
+use serde::{Deserialize, Serialize};
 
 use super::link::{Mode, XdpLink};
 use crate::instance::{self, Instance, create_private_dir};
@@ -42,7 +43,7 @@ pub struct LinkPin {
     namespace: u64,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct MapSetDir {
     serial: u64,
     path: PathBuf,

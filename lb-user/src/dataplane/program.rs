@@ -13,7 +13,7 @@ use aya::{
     programs::{ProgramFd, Xdp},
 };
 use aya_obj::programs::XdpAttachType;
-use lb_common::image::PAGE;
+use lb_common::{capture::ENTRY_STAGE, image::PAGE};
 
 use super::{
     diagnostics::Diagnostics,
@@ -24,7 +24,7 @@ pub static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), 
 
 /// The array that holds the further programs. Loading creates and pins it; without the pin, the kernel
 /// would empty it when the controller ends.
-const STAGES: &str = "stages";
+pub const STAGES: &str = "stages";
 
 pub struct Program {
     fd: ProgramFd,
@@ -59,6 +59,8 @@ impl Program {
 
         let entry = if maps.image.is_one_value() { "turnout" } else { "turnout_paged" };
         let fd = load(&mut object, entry)?;
+        let stages = object.map_mut(STAGES).context("no stages")?;
+        ProgramArray::try_from(stages)?.set(ENTRY_STAGE, &fd, 0)?;
         let stages = if has_nat { &["rare", "nat", "open"][..] } else { &["rare"] };
         for (index, stage) in (0..).zip(stages) {
             let program = load(&mut object, &format!("{entry}_{stage}"))?;

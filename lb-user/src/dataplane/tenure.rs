@@ -36,6 +36,10 @@ impl Tenure {
         }
     }
 
+    pub(super) fn deadline(&self) -> u64 {
+        self.words().deadline.load()
+    }
+
     /// Returns when no packet is on its way to a `failover` service's backend.
     pub fn fence(&self) {
         if self.words().deadline.load() != 0 {

@@ -10,6 +10,9 @@ use lb_core::{
 
 use super::{ethtool, peer::Peer, setting};
 
+/// Ends a warning that may be needless.
+pub(super) const UNSEEN: &str = "where Turnout cannot look";
+
 /// Fills in warnings and drivers' counters as they are now. It may take milliseconds.
 pub fn inspect(interfaces: &mut [InterfaceStatus], config: &Config, network: &Network) {
     let needs = network.needs(config, InterfaceStatus::any_generic(interfaces));
@@ -76,11 +79,11 @@ fn of_peer(peer: &Peer, veth: &str, needs: &[Need]) -> Option<String> {
     let (has, need) = doubts.iter().min_by_key(|(has, need)| (has.is_none(), need.harm))?;
     Some(match has {
         Some(_) => format!("{}; run {remedy}", need.harm),
-        None => format!("{}, unless you have run {remedy}, where Turnout cannot look", need.harm),
+        None => format!("{}, unless you have run {remedy}, {UNSEEN}", need.harm),
     })
 }
 
-fn driver_errors(attach_point: u32, network: &Network) -> BTreeMap<String, u64> {
+pub(super) fn driver_errors(attach_point: u32, network: &Network) -> BTreeMap<String, u64> {
     let mut errors = BTreeMap::new();
     for device in network.stack(attach_point) {
         // Not every driver has counters.

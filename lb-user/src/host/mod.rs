@@ -3,6 +3,7 @@
 pub mod announced;
 mod announcer;
 mod ethtool;
+mod examine;
 mod inspect;
 mod netlink;
 mod nexthops;
@@ -17,6 +18,7 @@ pub mod tc;
 mod watcher;
 
 pub use announcer::{Announcer, Claims};
+pub use examine::examine;
 pub use inspect::{inspect, warnings};
 pub use raw::{FrameSender, RawSender};
 pub use settings::Settings;

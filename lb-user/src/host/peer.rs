@@ -95,6 +95,11 @@ fn id(namespace: &File) -> Option<i32> {
 
 /// Whether the kernel says that XDP can send on this device.
 fn can_send(device: u32) -> Option<bool> {
+    Some(xdp_features(device)? & NETDEV_XDP_ACT_NDO_XMIT != 0)
+}
+
+/// `None` before Linux 6.3.
+pub(super) fn xdp_features(device: u32) -> Option<u64> {
     let ask = |family, command: u8, attribute, value: &[u8]| {
         let payload = request::payload(&[command, 1, 0, 0], attribute, value);
         Some(request::send(NETLINK_GENERIC, family, 0, &payload).ok()?.concat())
@@ -103,6 +108,5 @@ fn can_send(device: u32) -> Option<bool> {
     let family = ask(libc::GENL_ID_CTRL as u16, command, name, b"netdev\0")?;
     let family = request::number(&family, GENERIC_HEADER, libc::CTRL_ATTR_FAMILY_ID as u16)?;
     let answer = ask(family, NETDEV_CMD_DEV_GET, NETDEV_A_DEV_IFINDEX, &device.to_ne_bytes())?;
-    let features: u64 = request::number(&answer, GENERIC_HEADER, NETDEV_A_DEV_XDP_FEATURES)?;
-    Some(features & NETDEV_XDP_ACT_NDO_XMIT != 0)
+    request::number(&answer, GENERIC_HEADER, NETDEV_A_DEV_XDP_FEATURES)
 }

@@ -15,6 +15,7 @@ mod backend_uploads;
 mod check_paths;
 mod checks;
 mod connections;
+mod doctor;
 mod failover;
 mod forwarding;
 mod health;

@@ -73,6 +73,7 @@ checked_once! {
     fn note_drop(frame, counter, reason) {
         tally(frame, CounterId(counter));
         tally(frame, CounterId::DROPPED);
+        count(CounterId::TRAIL, 0, reason.wrapping_add(1));
         log(frame, reason as u8);
         0
     }

@@ -80,7 +80,7 @@ impl Network {
 
     /// Refuses to claim a backend's or a gateway's address, or to send from one that no host on
     /// the link may have.
-    pub(super) fn check_owned(&self, config: &Config) -> Result<(), ConfigError> {
+    pub fn check_owned(&self, config: &Config) -> Result<(), ConfigError> {
         let (subnets, taken) = (self.subnets(config), self.backends_and_gateways(config));
         let clash = |prefix: IpNet| {
             let address = *taken.range(prefix.network()..=prefix.broadcast()).find(|address| {

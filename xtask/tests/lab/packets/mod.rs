@@ -6,9 +6,11 @@ mod icmp;
 mod tunnelled;
 
 mod answers;
+mod capture;
 mod changes;
 mod counting;
 mod errors;
+mod explain;
 mod fragments;
 mod headers;
 mod nat;

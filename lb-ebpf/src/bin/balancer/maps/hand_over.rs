@@ -5,13 +5,16 @@ use aya_ebpf::{
     helpers::bpf_ringbuf_output,
     macros::btf_map,
 };
-use lb_common::slow::{Deferral, LONGEST_FRAME, RING_BYTES};
+use lb_common::{
+    capture::ENTRY_STAGE,
+    slow::{Deferral, LONGEST_FRAME, RING_BYTES},
+};
 
 use super::own;
 use crate::frame::Frame;
 
 #[btf_map(name = "stages")]
-static STAGES: ProgramArray<3> = ProgramArray::new();
+static STAGES: ProgramArray<{ ENTRY_STAGE as usize + 1 }> = ProgramArray::new();
 
 #[btf_map(name = "deferred")]
 static DEFERRED: RingBuf<u8, { RING_BYTES as usize }> = RingBuf::new();
