@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{config::Check, itinerary::Via, table::Portion};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Health {
     Up,

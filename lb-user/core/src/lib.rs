@@ -2,6 +2,7 @@
 //! come in as arguments.
 
 pub mod capture;
+pub mod cluster;
 pub mod columns;
 pub mod config;
 pub mod discovery;
@@ -22,7 +23,7 @@ pub mod standing;
 pub mod state;
 pub mod status;
 pub mod table;
-mod text;
+pub mod text;
 pub mod time;
 pub mod tracker;
 pub mod way_back;

@@ -29,6 +29,7 @@ pub struct Status {
     pub standing: StandingStatus,
     pub interfaces: Vec<InterfaceStatus>,
     pub services: Vec<ServiceStatus>,
+    pub cluster: Option<crate::cluster::ClusterStatus>,
     pub flow_table: FlowTableStatus,
     pub packets: PacketStatus,
     pub rate: HostRate,
@@ -139,6 +140,8 @@ pub struct BackendStatus {
     pub portion: f64,
     pub state: Condition,
     pub reason: Option<String>,
+    /// Why this member's own checks fail, while its cluster holds the backend to be up.
+    pub suspicion: Option<String>,
     pub since: String,
     /// It is no longer in the file.
     pub removed: bool,
@@ -179,6 +182,7 @@ impl<F: Facts> Readings<'_, F> {
             standing: self.standing.clone(),
             interfaces,
             services: services.map(|(it, table)| self.service(it, &table, &rates)).collect(),
+            cluster: None,
             flow_table: FlowTableStatus { entries: self.census.entries, capacity },
             packets: self.packets(),
             rate: rates.host,
@@ -225,6 +229,7 @@ impl<F: Facts> Readings<'_, F> {
                     .then(|| self.counts.connections(member.counter())),
                 state: member.condition,
                 reason: member.fault(),
+                suspicion: member.suspicion(),
                 since: humantime::format_rfc3339_seconds(member.since).to_string(),
                 removed: member.is_removed(),
                 slots: table.slots[number.index()],

@@ -1,7 +1,7 @@
 //! Pieces of messages.
 
 /// The first few of `names`, and how many more there are.
-pub(crate) fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+pub fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     const SHOWN: usize = 32;
     let names: Vec<&str> = names.into_iter().collect();
     match names.len() {

@@ -8,6 +8,8 @@ use std::{collections::BTreeSet, fmt, net::IpAddr, sync::Arc};
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use sentinel::{Doubt, Vote, believe, replicas};
 
+use serde::{Deserialize, Serialize};
+
 use crate::config::{
     At, BackendConfig, Config, ConfigError, Forward, RedisRole, SentinelGroup, ServiceConfig,
     limits,
@@ -49,7 +51,7 @@ impl fmt::Display for Question {
 /// With a port if the answer has one.
 pub type Endpoint = (IpAddr, Option<u16>);
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Answer {
     pub endpoints: BTreeSet<Endpoint>,
     /// Why there are none, or why they are those of an earlier answer.

@@ -123,6 +123,16 @@ impl Network {
         Ok(())
     }
 
+    /// Those with an address that is claimed on a link that is up.
+    pub fn claimed_subnets(&self, config: &Config) -> BTreeSet<IpNet> {
+        let (subnets, owned) = (self.subnets(config), self.owned(config));
+        let is_claimed = |(subnet, claim): &&(IpNet, Claim)| {
+            self.links.get(&claim.link).is_some_and(|link| link.is_up)
+                && owned.iter().any(|run| run.claim == Some(*claim) && subnet.contains(&run.first))
+        };
+        subnets.iter().filter(is_claimed).map(|(subnet, _)| subnet.trunc()).collect()
+    }
+
     /// Of the configured interfaces, longest first.
     fn subnets(&self, config: &Config) -> Vec<(IpNet, Claim)> {
         let mut subnets = Vec::new();

@@ -12,9 +12,10 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
+    cluster::Ruling,
     config::{BackendConfig, Forward, Hash, Protocol, Scheduler, ServiceConfig},
     health::Health,
-    itinerary::{Routed, Stop, Via},
+    itinerary::{Routed, Stop, Via, itinerary},
     network::{NextHop, NoPath},
     table::Portion,
     time::{Hz, Moment, Now},
@@ -32,6 +33,17 @@ pub struct Setup {
 }
 
 impl Setup {
+    pub(super) fn of(config: &ServiceConfig) -> Self {
+        Self {
+            forward: config.forward,
+            itinerary: itinerary(config),
+            sources: config.sources.clone(),
+            hash: config.hash,
+            quic_id_length: config.quic_id_length,
+            is_failover: config.scheduler == Scheduler::Failover,
+        }
+    }
+
     pub(super) fn checks_for(&self, member: &Member) -> Vec<Routed<'_>> {
         let (forward, source) = (self.forward, self.tunnel_source(member));
         let via = |service| Via { service, forward, source };
@@ -76,6 +88,9 @@ pub struct Member {
     counter: u32,
     /// What its checks say. `None` before their first results.
     pub(crate) checked: Option<Health>,
+    /// What its cluster says, which counts in place of its own checks and next hop.
+    #[serde(skip)]
+    pub(crate) ruling: Option<Ruling>,
     #[serde(skip, default = "unresolved")]
     pub(crate) next_hop: Result<NextHop, NoPath>,
     /// Since when it has been drained or removed.
@@ -94,6 +109,18 @@ pub struct Member {
     pub(crate) empty: bool,
     pub condition: Condition,
     pub since: SystemTime,
+}
+
+fn fault(no_path: Option<&NoPath>, health: Option<&Health>) -> Option<String> {
+    match (no_path, health) {
+        (Some(why), _) => Some(why.to_string()),
+        (None, Some(Health::Down(reason))) => Some(reason.to_string()),
+        (None, None) => Some("its first check has not finished".to_owned()),
+        (None, Some(Health::Loaded(Portion::NONE))) => {
+            Some("it says so in reply to its check".to_owned())
+        }
+        (None, Some(Health::Up | Health::Loaded(_))) => None,
+    }
 }
 
 fn unresolved() -> Result<NextHop, NoPath> {
@@ -140,6 +167,7 @@ impl Member {
             heard: None,
             counter,
             checked: None,
+            ruling: None,
             next_hop: unresolved(),
             leaving: None,
             removed: None,
@@ -158,25 +186,31 @@ impl Member {
     }
 
     pub(crate) fn is_healthy(&self) -> bool {
-        self.checked.as_ref().is_some_and(Health::is_up) && self.next_hop.is_ok()
+        self.health().is_some_and(Health::is_up) && (self.ruling.is_some() || self.next_hop.is_ok())
+    }
+
+    pub(super) fn is_reachable(&self) -> bool {
+        self.ruling.as_ref().map_or(self.next_hop.is_ok(), |ruling| ruling.is_reachable)
+    }
+
+    fn health(&self) -> Option<&Health> {
+        self.ruling.as_ref().map(|ruling| &ruling.health).or(self.checked.as_ref())
     }
 
     /// How much of its share its checks' replies ask for.
     pub(super) fn reported(&self) -> Portion {
-        self.checked.as_ref().map_or(Portion::NONE, Health::portion)
+        self.health().map_or(Portion::NONE, Health::portion)
     }
 
     /// Why it is not healthy, or takes no new flows by its own wish.
     pub fn fault(&self) -> Option<String> {
-        match (&self.next_hop, &self.checked) {
-            (Err(why), _) => Some(why.to_string()),
-            (Ok(_), Some(Health::Down(reason))) => Some(reason.to_string()),
-            (Ok(_), None) => Some("its first check has not finished".to_owned()),
-            (Ok(_), Some(Health::Loaded(Portion::NONE))) => {
-                Some("it says so in reply to its check".to_owned())
-            }
-            (Ok(_), Some(Health::Up | Health::Loaded(_))) => None,
-        }
+        fault(self.next_hop.as_ref().err().filter(|_| self.ruling.is_none()), self.health())
+    }
+
+    /// What this balancer alone finds wrong with it.
+    pub fn suspicion(&self) -> Option<String> {
+        fault(self.next_hop.as_ref().err(), self.checked.as_ref())
+            .filter(|_| self.fault().is_none())
     }
 
     pub fn is_removed(&self) -> bool {

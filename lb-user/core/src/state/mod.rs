@@ -1,6 +1,7 @@
 //! The balancer's state, as a value. Each event gives a new one, which shares every service
 //! that it left alone, so a change that cannot be put in force is simply dropped.
 
+mod agreed;
 mod blueprint;
 mod drain;
 mod lane;
@@ -10,6 +11,7 @@ mod plan;
 mod pool;
 mod reload;
 mod service;
+mod succession;
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -24,6 +26,7 @@ pub use pool::{Candidate, admit};
 pub use reload::{Legacy, ReloadError};
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use service::{Service, ServiceState};
+pub use succession::succeed;
 
 use crate::{
     columns::Counts,

@@ -16,7 +16,6 @@ use crate::{
     columns::Columns,
     config::{Listen, Protocol, Scheduler, Seed, ServiceConfig, Track},
     discovery::{Answers, Question},
-    itinerary::itinerary,
     table::Fills,
     time::{Moment, Now},
 };
@@ -101,10 +100,18 @@ pub(super) fn predecessors(
     configs: &[Arc<ServiceConfig>],
     old: &[&ServiceState],
 ) -> Vec<Option<usize>> {
-    let mut by_name: FxHashMap<&str, usize> = old.iter().map(|s| &*s.name).zip(0..).collect();
+    let old: Vec<_> = old.iter().map(|state| (&*state.name, &*state.listens)).collect();
+    predecessors_among(configs, &old)
+}
+
+pub(super) fn predecessors_among(
+    configs: &[Arc<ServiceConfig>],
+    old: &[(&str, &[Listen])],
+) -> Vec<Option<usize>> {
+    let mut by_name: FxHashMap<&str, usize> = old.iter().map(|s| s.0).zip(0..).collect();
     let mut found: Vec<_> = configs.iter().map(|c| by_name.remove(c.name.as_str())).collect();
     let by_listen: FxHashMap<&Listen, usize> = (by_name.values())
-        .flat_map(|&index| old[index].listens.iter().map(move |listen| (listen, index)))
+        .flat_map(|&index| old[index].1.iter().map(move |listen| (listen, index)))
         .collect();
     let mut taken = FxHashSet::default();
     for (found, config) in found.iter_mut().zip(configs).filter(|(found, _)| found.is_none()) {
@@ -120,27 +127,33 @@ pub(super) fn breaking_key(
     config: &ServiceConfig,
     reseeded: bool,
 ) -> Option<&'static str> {
-    if config.scheduler == Scheduler::Failover && !old.setup.is_failover {
+    let is_all_nat = old.setup.forward.is_nat() && config.forward.is_nat();
+    let seed = (reseeded && !is_all_nat).then_some("the hash seed");
+    broken_by(&old.setup, old.table.len(), config).or(seed)
+}
+
+/// The same, for a table of `slots` and with the same seed.
+pub(super) fn broken_by(old: &Setup, slots: usize, config: &ServiceConfig) -> Option<&'static str> {
+    if config.scheduler == Scheduler::Failover && !old.is_failover {
         return Some("`scheduler` to failover");
     }
-    match (old.setup.forward.is_nat(), config.forward.is_nat()) {
+    match (old.forward.is_nat(), config.forward.is_nat()) {
         (true, true) => return None,
         (false, false) => {}
         _ => return Some("`forward` to or from NAT"),
     }
     // A connection that goes by its ID is in no table, and may have left its slot long ago.
-    if old.setup.quic_id_length.is_some_and(|length| config.quic_id_length != Some(length)) {
+    if old.quic_id_length.is_some_and(|length| config.quic_id_length != Some(length)) {
         return Some("`quic_lb`");
     }
-    if old.setup.hash != config.hash {
+    if old.hash != config.hash {
         return Some("`hash`");
     }
     // No other table has that size, which is no prime.
-    if (old.table.len() == REDIS_SLOTS as usize) != (config.scheduler == Scheduler::Slots) {
+    if (slots == REDIS_SLOTS as usize) != (config.scheduler == Scheduler::Slots) {
         return Some("`scheduler` to or from slots");
     }
-    let resized = old.table.len() != config.table_size as usize;
-    resized.then_some("`table_size`").or(reseeded.then_some("the hash seed"))
+    (slots != config.table_size as usize).then_some("`table_size`")
 }
 
 struct Reload<'a> {
@@ -205,14 +218,7 @@ impl<'a> Reload<'a> {
         let state = ServiceState {
             name: config.name.as_str().into(),
             listens: config.listens.iter().map(|listen| listen.value).collect(),
-            setup: Arc::new(Setup {
-                forward: config.forward,
-                itinerary: itinerary(config),
-                sources: config.sources.clone(),
-                hash: config.hash,
-                quic_id_length: config.quic_id_length,
-                is_failover: config.scheduler == Scheduler::Failover,
-            }),
+            setup: Arc::new(Setup::of(config)),
             counters: match old {
                 Some(old) => old.counters,
                 None => self.columns.take(CounterId::SERVICE_COLUMNS),
@@ -229,6 +235,7 @@ impl<'a> Reload<'a> {
             state,
             fills: fills.clone(),
             is_down: false,
+            appointed: None,
             numbers: numbers.into(),
             drawn_for: Vec::new(),
             due: Moment(0),

@@ -31,6 +31,8 @@ pub struct Service {
     pub(super) drawn_for: Vec<Portion>,
     /// Fewer backends are healthy than `min_up`.
     pub is_down: bool,
+    /// In a cluster, the only backend that `failover` may send to.
+    pub(super) appointed: Option<Number>,
     /// When a cut, a step of a slow start or a slot's clock is next due.
     pub(super) due: Moment,
 }
@@ -134,7 +136,7 @@ impl Service {
     }
 
     fn advance_members(&mut self, now: Now) -> Moment {
-        let Self { config, state, numbers, fills, .. } = self;
+        let Self { config, state, numbers, fills, appointed, .. } = self;
         // With no table yet, no backend is newer than another.
         let slow_start = config.slow_start.filter(|_| !state.table.is_empty());
         let mut due = Moment::NEVER;
@@ -153,11 +155,12 @@ impl Service {
             candidates.push(Candidate {
                 role,
                 in_rotation,
-                is_reachable: member.next_hop.is_ok(),
+                is_reachable: member.is_reachable(),
                 is_healthy: member.is_healthy(),
-                grown,
+                grown: member.ruling.as_ref().map_or(grown, |ruling| ruling.grown),
                 reported: member.reported(),
-                is_incumbent: member.takes_new(),
+                is_incumbent: appointed
+                    .map_or(member.takes_new(), |it| it == numbers[position.index()]),
                 stand_in: fills.stand_in(position).map(|position| position.index() - 1),
             });
         }
@@ -169,9 +172,14 @@ impl Service {
             .zip(admission.portions)
             .for_each(|(number, it)| portions[number.index()] = it);
         self.is_down = admission.is_down;
-        let members = state.members.iter_mut().zip(portions);
-        let dues = members.filter_map(|(member, portion)| {
-            Some(member.as_mut()?.advance(portion, has_takers, config, now))
+        let members = state.members.iter_mut().zip(portions).zip((0..).map(Number));
+        let dues = members.filter_map(|((member, portion), number)| {
+            let (portion, has_successor) = match *appointed {
+                None => (portion, has_takers),
+                Some(primary) if primary == number => (portion, false),
+                Some(_) => (Portion::NONE, true),
+            };
+            Some(member.as_mut()?.advance(portion, has_successor, config, now))
         });
         dues.fold(due, Moment::min)
     }

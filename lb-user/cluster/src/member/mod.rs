@@ -1,0 +1,197 @@
+//! One member of a cluster. A task of its own keeps a [`session`] with etcd, and opens another
+//! whenever one fails. The balancer reads an [`Outlook`] from it, and gives it an [`Account`].
+
+mod enrol;
+mod lead;
+mod report;
+mod session;
+
+use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
+
+use lb_core::{
+    cluster::{Bulletin, Enrolment, Key, Ledger, Pledge, Survey},
+    config::ClusterConfig,
+};
+use tokio::{
+    sync::watch,
+    task::JoinSet,
+    time::{Instant, timeout},
+};
+
+use crate::{
+    Client, Published,
+    etcd::{Guard, LeaseId},
+};
+
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// What a member knows of its cluster.
+#[derive(Clone, Default)]
+pub struct Outlook {
+    /// Current only while the lease lasts.
+    pub ledger: Option<Ledger>,
+    pub lease: Option<Lease>,
+    /// The latest that it has read.
+    pub services: Option<Arc<Published>>,
+    /// Why it has no session now.
+    pub trouble: Option<Trouble>,
+    pub client: Option<Client>,
+}
+
+#[derive(Clone)]
+pub struct Lease {
+    id: LeaseId,
+    /// The others cannot take it to have ended before this.
+    pub until: Instant,
+    pledge: Pledge<Instant>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Trouble {
+    Etcd(String),
+    /// By this member, whose lease may yet end.
+    NameTaken(String, Enrolment),
+}
+
+/// What a balancer has in force.
+#[derive(Clone, Default)]
+pub struct Account {
+    pub survey: Arc<Survey>,
+    /// Its `round` is filled in on the way.
+    pub bulletin: Bulletin,
+    pub sync: Option<SocketAddr>,
+}
+
+/// Dropping it leaves the lease to run out, as a crash would.
+pub struct Member {
+    shared: Arc<Shared>,
+    news: watch::Receiver<Outlook>,
+    task: JoinSet<()>,
+}
+
+struct Shared {
+    config: Arc<ClusterConfig>,
+    node: String,
+    enrolment: Enrolment,
+    outlook: watch::Sender<Outlook>,
+    /// `None` while the balancer is starting.
+    account: watch::Sender<Option<Account>>,
+}
+
+impl Member {
+    /// `services` are those that it need not read again.
+    pub fn start(
+        config: Arc<ClusterConfig>,
+        host: String,
+        identity: u64,
+        services: Option<Arc<Published>>,
+    ) -> Self {
+        let node = config.node.clone().unwrap_or_else(|| host.clone());
+        let enrolment = Enrolment { identity, host, lease_seconds: config.lease.as_secs() };
+        let (outlook, news) = watch::channel(Outlook { services, ..Outlook::default() });
+        let shared =
+            Arc::new(Shared { config, node, enrolment, outlook, account: Default::default() });
+        let mut task = JoinSet::new();
+        task.spawn(session::keep_one(shared.clone()));
+        Self { shared, news, task }
+    }
+
+    pub fn node(&self) -> &str {
+        &self.shared.node
+    }
+
+    /// For all purposes but the fence.
+    pub fn subscribe(&self) -> watch::Receiver<Outlook> {
+        self.news.clone()
+    }
+
+    /// Safe to cancel.
+    pub async fn changed(&mut self) {
+        self.news.changed().await.expect("this holds the sender");
+    }
+
+    /// The fence may be moved to the end of the lease in this, once its ledger is in force.
+    pub fn take_outlook(&mut self) -> Outlook {
+        self.news.mark_unchanged();
+        let mut taken = Outlook::default();
+        self.shared.outlook.send_if_modified(|outlook| {
+            if let (Some(lease), Some(ledger)) = (&mut outlook.lease, &outlook.ledger) {
+                lease.pledge.take(ledger.primaries.round, lease.until);
+            }
+            taken = outlook.clone();
+            false
+        });
+        taken
+    }
+
+    /// The ledger in `taken` is in force.
+    pub fn confirm(&self, taken: &Outlook) {
+        let (Some(Lease { id, .. }), Some(ledger)) = (&taken.lease, &taken.ledger) else { return };
+        self.shared.outlook.send_if_modified(|outlook| {
+            let lease = outlook.lease.as_mut().filter(|lease| lease.id == *id);
+            lease.is_some_and(|lease| lease.pledge.fulfil(ledger.primaries.round))
+        });
+    }
+
+    pub fn give(&self, account: Account) {
+        self.shared.account.send_if_modified(|last| {
+            let is_same = last.as_ref().is_some_and(|last| {
+                Arc::ptr_eq(&last.survey, &account.survey)
+                    && (&last.bulletin, last.sync) == (&account.bulletin, account.sync)
+            });
+            *last = Some(account);
+            !is_same
+        });
+    }
+
+    /// The data plane goes on, so the lease must run its course. Only the lead is handed over.
+    pub async fn pause(self) {
+        let node = self.shared.node.clone();
+        let Outlook { client: Some(client), ledger: Some(ledger), .. } = self.stop().await else {
+            return;
+        };
+        if let Some(epoch) = ledger.epoch_of(&node) {
+            let resign = client.when(&[Guard::created_at(Key::Leader, epoch)]);
+            let _ = timeout(FAREWELL, resign.write((Key::Leader, None), 0).commit()).await;
+        }
+    }
+
+    /// The data plane is gone, so the others need not wait for the lease.
+    pub async fn leave(self) {
+        if let Outlook { client: Some(client), lease: Some(lease), .. } = self.stop().await {
+            let _ = timeout(FAREWELL, client.revoke(lease.id)).await;
+        }
+    }
+
+    async fn stop(mut self) -> Outlook {
+        self.task.shutdown().await;
+        self.news.borrow().clone()
+    }
+}
+
+impl Outlook {
+    /// The ledger, while the lease lasts.
+    pub fn current(&self, now: Instant) -> Option<&Ledger> {
+        self.ledger.as_ref().filter(|_| self.lease.as_ref().is_some_and(|lease| now < lease.until))
+    }
+
+    /// Whether `services` are the ones that the ledger names, if it names any.
+    pub fn has_latest_services(&self) -> bool {
+        let read = self.services.as_ref().map(|services| services.digest);
+        let latest = self.ledger.as_ref().map(|ledger| ledger.services.as_ref());
+        latest.is_some_and(|latest| latest.is_none_or(|latest| Some(latest.value.digest) == read))
+    }
+}
+
+impl fmt::Display for Trouble {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Etcd(trouble) => f.write_str(trouble),
+            Self::NameTaken(node, Enrolment { host, .. }) => write!(
+                f,
+                "the cluster already has a member named {node:?}, on {host}; give each its own \
+                 `node` in [cluster]"
+            ),
+        }
+    }
+}
