@@ -5,6 +5,7 @@ mod bounded;
 mod capture;
 mod child;
 mod cli;
+mod cluster;
 mod config_file;
 mod control;
 mod controller;

@@ -1,7 +1,7 @@
 //! How all members are doing, asked of etcd itself.
 
 use anyhow::Result;
-use lb_core::cluster::{ClusterStatus, Inbox, Key};
+use lb_core::cluster::{ClusterStatus, Inbox, Key, Manifest};
 
 use crate::etcd::{Client, Watch};
 
@@ -11,6 +11,11 @@ impl Client {
         let mut inbox = Inbox::default();
         Watch::deliver(&self.list(Key::BULLETINS).await?.0, |entry| inbox.record(entry));
         Ok(inbox)
+    }
+
+    /// Their digest.
+    pub async fn latest_services(&self) -> Result<Option<u64>> {
+        Ok(self.get_json::<Manifest>(Key::Services).await?.0.map(|manifest| manifest.digest))
     }
 
     pub async fn status(&self, name: &str) -> Result<ClusterStatus> {

@@ -76,11 +76,12 @@ pub fn drain(instance: &Instance, args: DrainArgs) -> Result<()> {
             let key = (backend.service.clone(), backend.backend.clone(), backend.address);
             let seen = (backend.packets, Instant::now());
             let last = last_packet.entry(key).or_insert(seen);
-            if last.0 != backend.packets {
+            if last.0 != backend.packets || backend.is_busy_elsewhere {
                 *last = seen;
             }
             let (silence, idle) = (last.1.elapsed(), humantime::format_duration(args.idle));
-            (silence < args.idle).then(|| format!("silent for {}s of {idle}", silence.as_secs()))
+            (silence < args.idle || backend.is_busy_elsewhere)
+                .then(|| format!("silent for {}s of {idle}", silence.as_secs()))
         })?;
     }
     args.common.print(&backends)

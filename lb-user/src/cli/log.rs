@@ -64,7 +64,9 @@ impl Args {
                 .with_field_prefix(None)
                 .boxed(),
         };
-        let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), self.log);
+        let ours = Targets::new()
+            .with_target("lb_cluster", self.log)
+            .with_target(env!("CARGO_CRATE_NAME"), self.log);
         tracing_subscriber::registry().with(layer).with(ours).init();
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod doctor;
+mod cluster;
 mod drain;
 mod drain_self;
 mod explain;
@@ -120,6 +121,8 @@ enum Command {
     Simulate(simulate::Args),
     /// End forwarding and the controller, and remove all that they added to the host
     Detach,
+    /// Show a cluster, publish its services, or register a backend in it
+    Cluster(cluster::Args),
     /// Run on a backend: hold the service addresses, and unwrap tunnels to them
     Backend(backend::Args),
 }
@@ -152,6 +155,7 @@ impl Cli {
                 format.print(&client::ask(instance, &request)?, render::flows)
             }
             Command::Simulate(args) => simulate::run(args),
+            Command::Cluster(args) => cluster::run(instance, args),
             Command::Detach => detach(instance),
             Command::Backend(args) => block_on(backend::run(args, &instance.run_dir())),
         }

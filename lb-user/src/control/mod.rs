@@ -45,6 +45,8 @@ pub enum Request {
     Capture {
         program: PathBuf,
     },
+    /// Answered with the `[cluster]` table in force, if there is one.
+    Cluster,
     Detach,
 }
 
@@ -57,6 +59,8 @@ pub struct BackendProgress {
     pub packets: u64,
     /// Whether the service has any backend left that takes new flows.
     pub service_takes_new: bool,
+    /// Whether another member of the cluster may still be sending to it.
+    pub is_busy_elsewhere: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

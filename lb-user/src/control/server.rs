@@ -3,9 +3,11 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use futures_util::future::OptionFuture;
 use lb_core::{
     capture::Legend,
+    cluster::BackendId,
     columns::Counts,
     config::Config,
     doctor::Patient,
@@ -24,6 +26,7 @@ use tracing::warn;
 
 use super::{BackendProgress, OwnProgress, Request, capture::Capture};
 use crate::{
+    cluster::Cluster,
     config_file,
     controller::{Freshness, Handle, Snapshot},
     doctor::Running,
@@ -92,7 +95,11 @@ impl Server {
             Request::Plan { file } => {
                 let file = file.unwrap_or_else(|| self.file.clone());
                 self.report(Freshness::Latest, move |state| {
-                    let blueprint = blueprint(config_file::load_draft(&file)?, state)?;
+                    let draft = match &state.cluster {
+                        Some(cluster) => cluster.draft(&file, state.balancer.config())?,
+                        None => config_file::load_draft(&file)?,
+                    };
+                    let blueprint = blueprint(draft, state)?;
                     Ok(state.balancer.plan(&blueprint, &state.facts(), state.now)?)
                 })
                 .await
@@ -104,7 +111,17 @@ impl Server {
                 .await
             }
             Request::Drain { selection, drained } => {
-                self.progress(self.controller.drain(selection, drained).await?).await
+                let Snapshot { balancer, cluster, .. } =
+                    self.controller.snapshot(Freshness::Latest).await?;
+                let Some(cluster) = cluster else {
+                    return self.progress(self.controller.drain(selection, drained).await?).await;
+                };
+                let backends = balancer.select(&selection, drained)?;
+                cluster.drain(&backends, drained).await?;
+                self.progress(backends).await
+            }
+            Request::Cluster => {
+                self.report(Freshness::Latest, |it| Ok(it.balancer.config().cluster.clone())).await
             }
             Request::Progress(backends) => self.progress(backends).await,
             Request::Standing { drained } => {
@@ -148,26 +165,54 @@ impl Server {
     }
 
     pub async fn reload(&self, force: bool) -> Result<()> {
+        let (file, cluster) = (self.file.clone(), self.cluster().await?);
+        let load = move |running: &Config| {
+            let own = config_file::load(&file)?;
+            ensure!(
+                own.cluster == running.cluster,
+                "a change to [cluster] takes a restart of the controller"
+            );
+            cluster.map_or(Ok(own.clone()), |cluster| cluster.complete(&own))
+        };
+        self.switch(self.file.display().to_string(), force, load, async {}).await
+    }
+
+    /// Puts in force what `load` makes of the running configuration. If that works, `done` runs
+    /// before any other reload begins.
+    pub async fn switch(
+        &self,
+        file: String,
+        force: bool,
+        load: impl FnOnce(&Config) -> Result<Config> + Send + 'static,
+        done: impl Future<Output = ()>,
+    ) -> Result<()> {
         let mut web = self.reloading.lock().await;
         let reloaded = async {
-            let (state, file) =
-                (self.controller.snapshot(Freshness::Latest).await?, self.file.clone());
+            let state = self.controller.snapshot(Freshness::Latest).await?;
             let blueprint =
-                spawn_blocking(move || blueprint(config_file::load(&file)?, &state)).await??;
+                spawn_blocking(move || blueprint(load(state.balancer.config())?, &state)).await??;
             let http = web.prepare(&blueprint.config)?;
             self.controller.apply(blueprint, force).await?;
             web.serve(http, &self.controller);
+            done.await;
             anyhow::Ok(())
         }
         .await;
         let error = reloaded.as_ref().err().map(|error| format!("{error:#}"));
-        let file = self.file.display().to_string();
         self.controller.report(Event::Reload { file, error }).await?;
         reloaded
     }
 
     async fn progress(&self, backends: Drains) -> Result<Vec<u8>> {
-        self.report(Freshness::Latest, move |state| Ok(progress(state, &backends))).await
+        let cluster = self.cluster().await?;
+        let elsewhere = OptionFuture::from(cluster.as_deref().map(Cluster::may_send_to)).await;
+        let is_busy =
+            move |backend| elsewhere.as_ref().is_some_and(|may_send_to| may_send_to(backend));
+        self.report(Freshness::Latest, move |state| Ok(progress(state, &backends, is_busy))).await
+    }
+
+    async fn cluster(&self) -> Result<Option<Arc<Cluster>>> {
+        Ok(self.controller.snapshot(Freshness::Latest).await?.cluster)
     }
 
     async fn report<T: Serialize>(
@@ -196,7 +241,11 @@ fn blueprint(config: Config, running: &Snapshot) -> Result<Arc<Blueprint>> {
     Ok(Arc::new(Blueprint::new(config.resolved(&running.answers), Some(&running.balancer))))
 }
 
-fn progress(state: &Snapshot, backends: &Drains) -> Vec<BackendProgress> {
+fn progress(
+    state: &Snapshot,
+    backends: &Drains,
+    is_busy_elsewhere: impl Fn(BackendId) -> bool,
+) -> Vec<BackendProgress> {
     let mut progress = Vec::new();
     for service in state.balancer.services() {
         let Some(names) = backends.get(&*service.state.name) else { continue };
@@ -210,6 +259,11 @@ fn progress(state: &Snapshot, backends: &Drains) -> Vec<BackendProgress> {
             state: member.condition,
             packets: state.maps.counters.forwarded(member.counter()).packets,
             service_takes_new,
+            is_busy_elsewhere: is_busy_elsewhere(BackendId::of(
+                &service.state.name,
+                member.address,
+                member.port,
+            )),
         }));
     }
     progress

@@ -28,6 +28,7 @@ use super::{
     wiring::Wiring,
 };
 use crate::{
+    cluster::InForce,
     dataplane::{Change, DataPlane, Kernel},
     host::reserved_ports::ReservedPorts,
 };
@@ -106,6 +107,7 @@ impl Engine {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut detach = None;
         loop {
+            self.inform_cluster();
             self.announce();
             if let Some(request) = detach.take_if(|_| self.herald.is_followed()) {
                 return Ok(request);
@@ -151,10 +153,33 @@ impl Engine {
         }
     }
 
+    fn inform_cluster(&mut self) {
+        let Monitor { cluster: Some(cluster), network, own_answers, .. } = &mut self.monitor else {
+            return;
+        };
+        // A primary that has lost its seat may still be in force, so the fence must stay.
+        if self.retry_at.is_some() {
+            return;
+        }
+        let (balancer, data_plane) = (&self.balancer, &self.data_plane);
+        let is_serving = self.herald.standing().is_serving();
+        let in_force =
+            InForce { balancer, data_plane, network, own_answers, is_serving, sync: None };
+        if let Some(is_isolated) = cluster.follow(&in_force) {
+            self.herald.withhold(Reason::Isolated, is_isolated);
+        }
+    }
+
     fn follow_news(&mut self, news: News) -> Result<()> {
         match news {
             News::Health(addresses) => self.step(Scope::Backends(&addresses)),
             News::Network => self.follow_network(),
+            News::Cluster { has_answers } => {
+                self.resolve_at = has_answers.then(Instant::now).or(self.resolve_at);
+                self.step(Scope::Backends(&Default::default()))?;
+                self.drain_file.keep_up(&self.balancer);
+                Ok(())
+            }
             News::Answers => {
                 self.resolve_at = Some(Instant::now());
                 Ok(())
@@ -208,7 +233,11 @@ impl Engine {
 
     fn stepped(&self, balancer: &Balancer, scope: Scope) -> Result<Balancer> {
         let facts = self.monitor.facts(self.data_plane.shared().failures());
-        Ok(balancer.step(&facts, self.kernel.now()?, scope))
+        let now = self.kernel.now()?;
+        Ok(match scope {
+            Scope::Deadlines => balancer.step(&facts, now, scope),
+            _ => self.monitor.agreed(balancer, now).step(&facts, now, scope),
+        })
     }
 
     fn step(&mut self, scope: Scope) -> Result<()> {
@@ -295,6 +324,7 @@ impl Engine {
             maps: self.data_plane.shared().clone(),
             now: self.kernel.now()?,
             answers: self.monitor.answers.clone(),
+            cluster: self.monitor.cluster.as_ref().map(|liaison| liaison.cluster.clone()),
             standing: self.herald.status(self.balancer.config()),
             verdicts: self.monitor.verdicts.clone(),
             census: self.sweeper.census.clone(),

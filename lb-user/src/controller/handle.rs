@@ -53,6 +53,7 @@ pub struct Snapshot {
     pub maps: Arc<SharedMaps>,
     pub now: Now,
     pub answers: Arc<Answers>,
+    pub cluster: Option<Arc<crate::cluster::Cluster>>,
     pub recent: Arc<Recent>,
     pub(super) clearings: u64,
     pub standing: StandingStatus,
@@ -92,7 +93,8 @@ impl Snapshot {
         };
         let mut interfaces = self.interfaces.clone();
         crate::host::inspect(&mut interfaces, self.balancer.config(), &self.network);
-        readings.status(&self.balancer, interfaces)
+        let cluster = self.cluster.as_ref().map(|cluster| cluster.status());
+        Status { cluster, ..readings.status(&self.balancer, interfaces) }
     }
 }
 

@@ -32,6 +32,7 @@ use tokio::{
 use tracing::info;
 
 use crate::{
+    cluster::Cluster,
     config_file,
     control::server::{self, Server},
     dataplane::Pins,
@@ -61,14 +62,23 @@ pub async fn run(instance: &Instance, file: &Path, force: bool) -> Result<()> {
     let http = web.prepare(&config)?;
 
     let pins = Pins::of(instance);
+    let start = async {
+        let Some(settings) = config.cluster.clone() else {
+            return anyhow::Ok((start::start(instance, config, force, None).await?, None));
+        };
+        let cluster = Cluster::join(instance, settings, &file).await?;
+        let start =
+            async |config, force| start::start(instance, config, force, Some(&cluster)).await;
+        Ok((cluster.start_with(&config, force, start).await?, Some(cluster)))
+    };
     let started = select! {
-        started = start::start(instance, config, force) => started.map(Some),
+        started = start => started.map(Some),
         () = &mut stop => Ok(None),
     };
     if pins.is_empty() {
         pins.remove()?;
     }
-    let Some((mut engine, handle)) = started? else {
+    let Some(((mut engine, handle), cluster)) = started? else {
         info!("stopped while starting; nothing has changed");
         return Ok(());
     };
@@ -77,6 +87,7 @@ pub async fn run(instance: &Instance, file: &Path, force: bool) -> Result<()> {
     tokio::spawn(handle.clone().measure_rates());
     let server = Server::new(handle, file, web);
     tokio::spawn(server.clone().serve(listener));
+    let follower = cluster.clone().map(|it| crate::task::Task::spawn(it.follow(server.clone())));
     tokio::spawn(async move {
         while hang_ups.recv().await.is_some() {
             // It logs the outcome itself.
@@ -87,12 +98,18 @@ pub async fn run(instance: &Instance, file: &Path, force: bool) -> Result<()> {
         detach = engine.run() => detach.context("the controller failed, but forwarding goes on")?,
         () = &mut stop => {
             info!("the controller is exiting, but forwarding goes on; `turnout detach` ends it");
+            if let Some(cluster) = cluster {
+                cluster.member.pause().await;
+            }
             return Ok(());
         }
     };
 
-    drop(engine);
+    drop((engine, follower));
     let detached = remove_all(instance).inspect(|()| info!("detached"));
+    if let Some(cluster) = cluster.filter(|_| detached.is_ok()) {
+        cluster.member.leave().await;
+    }
     drop(lock);
     request.answer(detached).await;
     Ok(())
@@ -108,7 +125,7 @@ pub fn remove_all(instance: &Instance) -> Result<()> {
     DrainFile::remove(instance)
 }
 
-fn stop_signal() -> Result<impl Future<Output = ()>> {
+pub fn stop_signal() -> Result<impl Future<Output = ()>> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut quit = signal(SignalKind::quit())?;

@@ -1,8 +1,9 @@
 //! Gathers the facts about backends: which there are, their checks' verdicts, and the way to them.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::BTreeSet, net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
+use futures_util::future::OptionFuture;
 use lb_common::shared::Shared;
 use lb_core::{
     config::Config,
@@ -11,11 +12,13 @@ use lb_core::{
     image::Terrain,
     network::{Network, Obstacle},
     state::Balancer,
+    time::Now,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::{select, sync::mpsc::UnboundedReceiver, time::Instant};
 
 use crate::{
+    cluster::Liaison,
     discovery::Discovery,
     host::{PathReports, Wanted, Watcher},
     instance::Instance,
@@ -34,6 +37,9 @@ pub struct Monitor {
     watcher: Watcher,
     discovery: Discovery,
     found: UnboundedReceiver<(Question, Answer)>,
+    pub cluster: Option<Liaison>,
+    pub own_answers: Arc<Answers>,
+    /// With the cluster's in place of its own.
     pub answers: Arc<Answers>,
     pub verdicts: Arc<Verdicts>,
     pub network: Arc<Network>,
@@ -44,16 +50,19 @@ pub enum News {
     Health(FxHashSet<IpAddr>),
     Network,
     Answers,
+    Cluster {
+        has_answers: bool,
+    },
 }
 
 impl Monitor {
-    pub async fn start(instance: &Instance) -> Result<Self> {
+    pub async fn start(instance: &Instance, cluster: Option<Liaison>) -> Result<Self> {
         let (watcher, network) = Watcher::start().await?;
         let checks = Worker::start("checks")?;
         let (prober, inbox) = Prober::new(checks.runtime.clone());
         let paths = Paths::new(instance, prober.outlook.clone());
         let (discovery, found) = Discovery::new();
-        let (answers, verdicts) = Default::default();
+        let (own_answers, answers, verdicts) = Default::default();
         Ok(Self {
             prober,
             _checks: checks,
@@ -62,6 +71,8 @@ impl Monitor {
             watcher,
             discovery,
             found,
+            cluster,
+            own_answers,
             answers,
             verdicts,
             network,
@@ -79,6 +90,20 @@ impl Monitor {
             self.changed().await?;
         }
         Ok(())
+    }
+
+    fn merge_answers(&mut self) {
+        let agreed = |question| self.cluster.as_ref()?.answer(question);
+        let merged = (self.own_answers.iter()).map(|(question, own)| {
+            (question.clone(), agreed(question).unwrap_or_else(|| own.clone()))
+        });
+        self.answers = Arc::new(merged.collect());
+    }
+
+    /// In a cluster, `balancer` with what has been agreed. It must take a step.
+    pub fn agreed<'a>(&self, balancer: &'a Balancer, now: Now) -> Cow<'a, Balancer> {
+        let agreed = self.cluster.as_ref().map(|it| balancer.in_cluster(it.ledger(), now));
+        agreed.map_or(Cow::Borrowed(balancer), Cow::Owned)
     }
 
     fn has_answers(&self) -> bool {
@@ -106,7 +131,8 @@ impl Monitor {
             .follow(&self.network, Some(if takes_paths { terrain } else { Terrain::default() }));
         self.prober.watch(probes);
         self.watcher.watch(wanted);
-        Arc::make_mut(&mut self.answers).retain(|question, _| questions.contains(question));
+        Arc::make_mut(&mut self.own_answers).retain(|question, _| questions.contains(question));
+        self.merge_answers();
         self.discovery.ask(questions, &self.answers);
         Instant::now() + slowest + FIRST_ROUND
     }
@@ -151,8 +177,15 @@ impl Monitor {
             }
             _ = self.found.recv_many(&mut found, usize::MAX) => {
                 let wanted = found.into_iter().filter(|(it, _)| self.discovery.is_asking(it));
-                Arc::make_mut(&mut self.answers).extend(wanted);
+                Arc::make_mut(&mut self.own_answers).extend(wanted);
+                self.merge_answers();
                 Ok(News::Answers)
+            }
+            Some(has_answers) = OptionFuture::from(self.cluster.as_mut().map(Liaison::changed)) => {
+                if has_answers {
+                    self.merge_answers();
+                }
+                Ok(News::Cluster { has_answers })
             }
             _ = self.inbox.recv_many(&mut burst, usize::MAX) => {
                 let verdicts = Arc::make_mut(&mut self.verdicts);

@@ -17,19 +17,29 @@ use super::{
     Handle, drain_file::DrainFile, engine::Engine, herald::Herald, monitor::Monitor, wiring::Wiring,
 };
 use crate::{
+    cluster::{Cluster, Liaison},
     dataplane::{Change, Inheritance, Kernel, Pins},
     host::reserved_ports::ReservedPorts,
     instance::Instance,
 };
 
-pub async fn start(instance: &Instance, config: Config, force: bool) -> Result<(Engine, Handle)> {
-    let mut monitor = Monitor::start(instance).await?;
+pub async fn start(
+    instance: &Instance,
+    config: Config,
+    force: bool,
+    cluster: Option<&Arc<Cluster>>,
+) -> Result<(Engine, Handle)> {
+    let mut monitor =
+        Monitor::start(instance, cluster.cloned().map(Liaison::new).transpose()?).await?;
     monitor.network.check_host(&config)?;
     let mut drain_file = DrainFile::read(instance)?;
     let kernel = Arc::new(Kernel::open()?);
     let pins = Pins::of(instance);
     pins.create()?;
     let (mut inheritance, legacy) = Inheritance::find(pins, &kernel)?;
+    if let Some((cluster, legacy)) = cluster.zip(legacy.as_ref()).filter(|_| !force) {
+        cluster.refuse_to_forget(legacy.services.len())?;
+    }
     let mut herald = Herald::start(instance, &config, legacy.is_some())?;
 
     let last_answers = legacy.as_ref().map(Legacy::answers).unwrap_or_default();
@@ -63,7 +73,12 @@ pub async fn start(instance: &Instance, config: Config, force: bool) -> Result<(
     monitor.set_obstacles(wiring.known_obstacles(&monitor.network));
     let (balancer, data_plane) = loop {
         let failures = inheritance.shared().map_or(&[][..], |maps| maps.failures());
-        let balancer = balancer.step(&monitor.facts(failures), kernel.now()?, Scope::Configuration);
+        let now = kernel.now()?;
+        let balancer = monitor.agreed(&balancer, now).step(
+            &monitor.facts(failures),
+            now,
+            Scope::Configuration,
+        );
         let (config, network) = (balancer.config(), &monitor.network);
         let change = Change { balancer: &balancer, network, force };
         let take_over = || inheritance.take_over(kernel.clone(), change, monitor.path_reports());

@@ -13,7 +13,7 @@ use lb_core::{
     config::ClusterConfig,
 };
 use tokio::{
-    sync::watch,
+    sync::{Mutex, watch},
     task::JoinSet,
     time::{Instant, timeout},
 };
@@ -65,8 +65,7 @@ pub struct Account {
 /// Dropping it leaves the lease to run out, as a crash would.
 pub struct Member {
     shared: Arc<Shared>,
-    news: watch::Receiver<Outlook>,
-    task: JoinSet<()>,
+    task: Mutex<JoinSet<()>>,
 }
 
 struct Shared {
@@ -88,49 +87,40 @@ impl Member {
     ) -> Self {
         let node = config.node.clone().unwrap_or_else(|| host.clone());
         let enrolment = Enrolment { identity, host, lease_seconds: config.lease.as_secs() };
-        let (outlook, news) = watch::channel(Outlook { services, ..Outlook::default() });
+        let outlook = watch::Sender::new(Outlook { services, ..Outlook::default() });
         let shared =
             Arc::new(Shared { config, node, enrolment, outlook, account: Default::default() });
         let mut task = JoinSet::new();
         task.spawn(session::keep_one(shared.clone()));
-        Self { shared, news, task }
+        Self { shared, task: task.into() }
     }
 
     pub fn node(&self) -> &str {
         &self.shared.node
     }
 
-    /// For all purposes but the fence.
     pub fn subscribe(&self) -> watch::Receiver<Outlook> {
-        self.news.clone()
+        self.shared.outlook.subscribe()
     }
 
-    /// Safe to cancel.
-    pub async fn changed(&mut self) {
-        self.news.changed().await.expect("this holds the sender");
-    }
-
-    /// The fence may be moved to the end of the lease in this, once its ledger is in force.
-    pub fn take_outlook(&mut self) -> Outlook {
-        self.news.mark_unchanged();
-        let mut taken = Outlook::default();
-        self.shared.outlook.send_if_modified(|outlook| {
-            if let (Some(lease), Some(ledger)) = (&mut outlook.lease, &outlook.ledger) {
-                lease.pledge.take(ledger.primaries.round, lease.until);
+    /// The ledger in `heard` is in force. Returns how long its primaries may be used, unless there
+    /// is news of them.
+    pub fn confirm(&self, heard: &Outlook) -> Option<Instant> {
+        let (&Lease { id, until: heard_until, .. }, round) =
+            (heard.lease.as_ref()?, heard.ledger.as_ref()?.primaries.round);
+        let mut until = None;
+        self.shared.outlook.send_if_modified(|Outlook { lease, ledger, .. }| {
+            let Some((lease, ledger)) =
+                lease.as_mut().filter(|it| it.id == id).zip(ledger.as_ref())
+            else {
+                return false;
+            };
+            if ledger.primaries.round == round {
+                lease.pledge.take(round, *until.insert(lease.until.min(heard_until)));
             }
-            taken = outlook.clone();
-            false
+            lease.pledge.fulfil(round)
         });
-        taken
-    }
-
-    /// The ledger in `taken` is in force.
-    pub fn confirm(&self, taken: &Outlook) {
-        let (Some(Lease { id, .. }), Some(ledger)) = (&taken.lease, &taken.ledger) else { return };
-        self.shared.outlook.send_if_modified(|outlook| {
-            let lease = outlook.lease.as_mut().filter(|lease| lease.id == *id);
-            lease.is_some_and(|lease| lease.pledge.fulfil(ledger.primaries.round))
-        });
+        until
     }
 
     pub fn give(&self, account: Account) {
@@ -145,27 +135,26 @@ impl Member {
     }
 
     /// The data plane goes on, so the lease must run its course. Only the lead is handed over.
-    pub async fn pause(self) {
-        let node = self.shared.node.clone();
+    pub async fn pause(&self) {
         let Outlook { client: Some(client), ledger: Some(ledger), .. } = self.stop().await else {
             return;
         };
-        if let Some(epoch) = ledger.epoch_of(&node) {
+        if let Some(epoch) = ledger.epoch_of(self.node()) {
             let resign = client.when(&[Guard::created_at(Key::Leader, epoch)]);
             let _ = timeout(FAREWELL, resign.write((Key::Leader, None), 0).commit()).await;
         }
     }
 
     /// The data plane is gone, so the others need not wait for the lease.
-    pub async fn leave(self) {
+    pub async fn leave(&self) {
         if let Outlook { client: Some(client), lease: Some(lease), .. } = self.stop().await {
             let _ = timeout(FAREWELL, client.revoke(lease.id)).await;
         }
     }
 
-    async fn stop(mut self) -> Outlook {
-        self.task.shutdown().await;
-        self.news.borrow().clone()
+    async fn stop(&self) -> Outlook {
+        self.task.lock().await.shutdown().await;
+        self.shared.outlook.borrow().clone()
     }
 }
 

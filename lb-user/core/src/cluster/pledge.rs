@@ -1,9 +1,8 @@
 //! Which round of [`Primaries`](super::Primaries) a member may confirm.
 //!
-//! Its engine takes each round together with a deadline, and moves the data plane's fence to that
-//! deadline only with the round in force. So an old primary is left either when the engine says so,
-//! or when every deadline that came with it has passed. An engine that is stuck thus delays a
-//! failover by one lease at most.
+//! Its engine moves the data plane's fence to a later deadline only while the latest round is in
+//! force. So an old primary is left either when the engine says so, or when the last deadline that
+//! went with it has passed. An engine that is stuck thus delays a failover by one lease at most.
 
 use std::collections::BTreeMap;
 

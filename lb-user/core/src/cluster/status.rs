@@ -1,6 +1,6 @@
 //! A cluster's part of `status`, and all of `cluster status`.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::{collections::BTreeMap, fmt, net::SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -52,5 +52,24 @@ impl ClusterStatus {
             problems: rivals.collect(),
             members,
         }
+    }
+}
+
+impl fmt::Display for ClusterStatus {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "cluster {}: ", self.name)?;
+        if !self.connected {
+            return f.write_str("no lease, so this balancer goes by its own checks");
+        }
+        match self.members.len() {
+            0 => return f.write_str("no members"),
+            1 => f.write_str("1 member, ")?,
+            members => write!(f, "{members} members, ")?,
+        }
+        match &self.leader {
+            Some(leader) => write!(f, "led by {leader}, ")?,
+            None => f.write_str("no leader, ")?,
+        }
+        f.write_str(if self.tables_agree { "tables agree" } else { "tables differ" })
     }
 }

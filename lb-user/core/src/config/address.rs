@@ -63,7 +63,7 @@ fn checked_host_name(value: Value, name: &str) -> Result<String> {
     Ok(name.to_lowercase())
 }
 
-pub(crate) fn can_be_backend(address: IpAddr) -> bool {
+pub fn can_be_backend(address: IpAddr) -> bool {
     address.to_canonical() == address && special_kind(address).is_none() && !is_link_local(address)
 }
 

@@ -34,7 +34,7 @@ mod value;
 mod vocabulary;
 mod web;
 
-pub(crate) use address::can_be_backend;
+pub use address::can_be_backend;
 pub use announce::Announce;
 pub use check_model::*;
 pub use cluster::{ClusterConfig, EtcdEndpoint, load_cluster};

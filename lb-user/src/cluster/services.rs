@@ -1,0 +1,141 @@
+//! Puts the cluster's services in force, beside this member's own settings.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use anyhow::{Result, ensure};
+use lb_cluster::{Outlook, Published};
+use lb_core::config::{Config, SharedFiles};
+use tokio::{
+    join,
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
+use tracing::error;
+
+use super::Cluster;
+use crate::{
+    config_file::{self, FileSystem},
+    control::server::Server,
+};
+
+/// A refusal may pass, as when a missing file is put in place. The wait doubles each time.
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+const BETWEEN_WRITES: Duration = Duration::from_millis(250);
+
+pub struct Services {
+    pub in_force: Option<Arc<Published>>,
+    /// The digest of later ones, and why they are not in force.
+    pub refusal: Option<(u64, String)>,
+}
+
+impl Services {
+    pub fn digest(&self) -> Option<u64> {
+        self.in_force.as_ref().map(|published| published.digest)
+    }
+}
+
+impl Cluster {
+    fn with(&self, own: &Config, files: Option<&SharedFiles>) -> Result<Config> {
+        let services = files.map(|files| files.services_on(&self.folder, &FileSystem));
+        Ok(Config { services: services.transpose()?.unwrap_or_default(), ..own.clone() })
+    }
+
+    /// Adds the services in force to what a member's own file says.
+    pub fn complete(&self, own: &Config) -> Result<Config> {
+        let in_force = self.services.borrow().in_force.clone();
+        self.with(own, in_force.as_ref().map(|published| &published.files))
+    }
+
+    /// What `file` would lead to, whether it is the member's own or one for `cluster apply`.
+    pub fn draft(&self, file: &Path, running: &Config) -> Result<Config> {
+        match lb_core::config::load_cluster(file, &FileSystem) {
+            Ok(_) => self.complete(&config_file::load_draft(file)?),
+            Err(_) => self.with(running, Some(&SharedFiles::gather(file, &FileSystem)?)),
+        }
+    }
+
+    /// Calls `start` with the latest services, and if it fails, with the last that were in force.
+    pub async fn start_with<T>(
+        &self,
+        own: &Config,
+        force: bool,
+        start: impl AsyncFn(Config, bool) -> Result<T>,
+    ) -> Result<T> {
+        let last = self.services.borrow().digest();
+        let latest = self.member.subscribe().borrow().services.clone();
+        if let Some(latest) = latest.filter(|latest| Some(latest.digest) != last) {
+            let forced = force || last.is_some();
+            match async { start(self.with(own, Some(&latest.files))?, forced).await }.await {
+                Ok(started) => {
+                    self.accept(&latest).await;
+                    return Ok(started);
+                }
+                Err(error) if last.is_none() => return Err(error),
+                Err(error) => error!("starting with the services before the latest: {error:#}"),
+            }
+        }
+        start(self.complete(own)?, force).await
+    }
+
+    /// A balancer that joins a cluster must not drop what it forwards by mistake.
+    pub fn refuse_to_forget(&self, forwarded: usize) -> Result<()> {
+        ensure!(
+            forwarded == 0 || self.member.subscribe().borrow().services.is_some(),
+            "this balancer forwards {}, and has none from its cluster to take their place; publish \
+             them with `turnout cluster apply` first, or use --force to drop them",
+            crate::text::count(forwarded, "service")
+        );
+        Ok(())
+    }
+
+    async fn accept(&self, published: &Arc<Published>) {
+        let (store, kept) = (self.store.clone(), published.clone());
+        drop(spawn_blocking(move || store.keep_services(&kept)).await);
+        self.services.send_replace(Services { in_force: Some(published.clone()), refusal: None });
+    }
+
+    pub async fn follow(self: Arc<Self>, server: Arc<Server>) {
+        join!(self.follow_services(&server), self.store_registered());
+    }
+
+    async fn follow_services(self: &Arc<Self>, server: &Server) {
+        let (mut news, mut retry) = (self.member.subscribe(), FIRST_RETRY);
+        let mut tried = self.services.borrow().digest();
+        loop {
+            let is_refused = self.services.borrow().refusal.is_some();
+            let is_new = |it: &Outlook| it.services.as_ref().map(|it| it.digest) != tried;
+            let wait = if is_refused { retry } else { Duration::MAX };
+            retry = match timeout(wait, news.wait_for(is_new)).await {
+                Ok(_) => FIRST_RETRY,
+                Err(_) => LONGEST_RETRY.min(retry * 2),
+            };
+            let Some(latest) = news.borrow().services.clone() else { continue };
+            tried = Some(latest.digest);
+            if let Err(error) = self.apply(&latest, server).await {
+                let refusal = Some((latest.digest, format!("{error:#}")));
+                self.services.send_modify(|services| services.refusal = refusal);
+            }
+        }
+    }
+
+    /// Always by force. `cluster apply` has asked for that if the step from the services before
+    /// needs it, and a member that has missed a step has no other way to catch up.
+    async fn apply(self: &Arc<Self>, published: &Arc<Published>, server: &Server) -> Result<()> {
+        let (cluster, services) = (self.clone(), published.clone());
+        let load = move |running: &Config| cluster.with(running, Some(&services.files));
+        server.switch("the cluster's services".into(), true, load, self.accept(published)).await
+    }
+
+    async fn store_registered(&self) {
+        let (mut news, mut stored) = (self.member.subscribe(), None);
+        loop {
+            let latest = |it: &Outlook| it.ledger.as_ref().map(|ledger| ledger.registered.clone());
+            drop(news.wait_for(|outlook| latest(outlook) != stored).await);
+            stored = latest(&news.borrow());
+            let (store, registered) = (self.store.clone(), stored.clone().unwrap_or_default());
+            drop(spawn_blocking(move || store.keep_registered(&registered)).await);
+            sleep(BETWEEN_WRITES).await;
+        }
+    }
+}
