@@ -1,7 +1,7 @@
 //! The command line.
 
-mod doctor;
 mod cluster;
+mod doctor;
 mod drain;
 mod drain_self;
 mod explain;

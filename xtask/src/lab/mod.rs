@@ -8,6 +8,7 @@ mod cable;
 mod etcd;
 mod frames;
 mod http;
+mod members;
 mod namespaces;
 mod node;
 mod packet;
@@ -30,6 +31,7 @@ pub use self::{
     etcd::{Etcd, Security},
     frames::{BALANCER_SIDE_MAC, CLIENT_SIDE_MAC, Kind, addressed, echo, frame},
     http::{Spread, WEB_ROOT},
+    members::Members,
     node::Node,
     packet::{Control, Packet, Transport},
     process::{Output, Process},

@@ -14,6 +14,7 @@ mod backend_tunnels;
 mod backend_uploads;
 mod check_paths;
 mod checks;
+mod cluster;
 mod connections;
 mod doctor;
 mod failover;

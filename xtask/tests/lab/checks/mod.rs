@@ -7,7 +7,7 @@ pub mod notify;
 mod on_the_path;
 mod protocols;
 mod states;
-mod tls;
+pub mod tls;
 
 use anyhow::{Context, Result};
 use xtask::lab::{Family, Lab, SERVICE, Turnout, wait_until};

@@ -10,7 +10,7 @@ use super::{expect, protocols::HealthServer, start_expecting};
 
 const NAME: &str = "www.test";
 
-fn authority(name: &str) -> Result<CertifiedIssuer<'static, KeyPair>> {
+pub fn authority(name: &str) -> Result<CertifiedIssuer<'static, KeyPair>> {
     let mut params = CertificateParams::new([NAME.to_owned()])?;
     params.distinguished_name.push(DnType::CommonName, name);
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);

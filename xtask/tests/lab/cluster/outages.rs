@@ -1,0 +1,110 @@
+//! Members and servers of etcd that stop, and come back.
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use xtask::lab::{Members, Signal, Turnout, wait_until};
+
+use super::{
+    BACKENDS, Held, SHORT_LEASE, filter, names, refuse, start, wait_for_status, wait_for_table, web,
+};
+use crate::{connections::rig::number, support::assert_refused};
+
+#[test]
+fn a_cluster_outlasts_its_leader_and_etcd() -> Result<()> {
+    let (mut rig, _servers) = start(SHORT_LEASE)?;
+    rig.apply(&web(BACKENDS, ""))?;
+    wait_for_table(&rig.members, &BACKENDS)?;
+
+    // It takes a lease to find out, so the next scenario runs meanwhile.
+    let double = Turnout::new(&rig.lab.add_near("double", 9)?);
+    rig.wait_for("all are members", |status| names(status).len() == 3)?;
+    double.write(&rig.file("node = 'lb-3'"))?;
+    let run = double.spawn(&format!("run {}", double.file()))?;
+    wait_until("lb-3 is told", || Ok(rig.members[2].log().contains("a second balancer")))?;
+    assert_refused(&run.finish()?, &["already has a member named \"lb-3\"", "`node`"]);
+
+    a_deposed_leader_changes_nothing(&mut rig)?;
+    members_leave_a_server_that_is_cut_off(&rig)?;
+    members_go_on_without_etcd(&mut rig)
+}
+
+fn a_deposed_leader_changes_nothing(rig: &mut Members) -> Result<()> {
+    let before = rig.wait_for("there is a leader", |status| status["leader"].is_string())?;
+    let index = names(&before).iter().position(|name| before["leader"] == *name);
+    let old = index.context("the leader is no member")?;
+    rig.members[old].signal(Signal::SIGSTOP)?;
+    // Its socket gets reports that call for a ruling, which is out of date when it wakes.
+    refuse(&rig.lab.backends[0], &Vec::from_iter(&rig.nodes))?;
+    let after = rig.wait_for("another leads", |it| {
+        it["leader"].is_string() && it["leader"] != before["leader"]
+    })?;
+    let (other, epoch) = ((old + 1) % 3, number(&after["epoch"])?);
+    wait_for_table(&rig.members[other..=other], &BACKENDS[1..])?;
+    refuse(&rig.lab.backends[0], &[])?;
+    wait_for_table(&rig.members[other..=other], &BACKENDS)?;
+
+    rig.members[old].signal(Signal::SIGCONT)?;
+    rig.wait_for("it has rejoined", |it| names(it).len() == 3 && it["tables_agree"] == true)?;
+    let (node, etcdctl) = rig.etcd.client()?;
+    let history =
+        node.spawn(&format!("{etcdctl} watch --rev {epoch} --prefix /turnout/lab/v1/shared/"))?;
+    rig.etcd.control("put /turnout/lab/v1/shared/the-end 1")?;
+    wait_until("the history is read", || Ok(history.log().contains("the-end")))?;
+    let log = history.log();
+    let values = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let epochs: Vec<_> = values.filter_map(|value| value["epoch"].as_u64()).collect();
+    assert!(epochs.len() >= 2 && epochs.iter().all(|signed| *signed >= epoch), "{log}");
+    Ok(())
+}
+
+/// Members that were on it have watches that would just fall silent, and by the time that they
+/// notice, the changes that they missed have been compacted.
+fn members_leave_a_server_that_is_cut_off(rig: &Members) -> Result<()> {
+    let peers = |node: &xtask::lab::Node| node.run("ss -Htn state established sport = :2379");
+    let mut used = None;
+    for server in &rig.etcd_nodes[1..] {
+        used = used.or(peers(server)?.contains("10.0.0.").then_some(server));
+    }
+    // The first stays, for `etcdctl`, even if every member has chosen it.
+    let server = used.unwrap_or(&rig.etcd_nodes[1]);
+    filter(server, &Vec::from_iter(&rig.etcd_nodes), "drop")?;
+    rig.etcd.wait_for_quorum()?;
+    wait_until("a drain goes through", || {
+        Ok(rig.members[0].try_run("drain 10.0.0.13")?.code == Some(0))
+    })?;
+    rig.etcd.control(&format!("compact {}", rig.etcd.revision()?))?;
+    wait_for_table(&rig.members, &BACKENDS[..2])?;
+    filter(server, &[], "drop")
+}
+
+fn members_go_on_without_etcd(rig: &mut Members) -> Result<()> {
+    let mut held = Held::open(&rig.lab.client)?;
+    let name = held.ask()?;
+    rig.etcd.kill(1);
+    rig.etcd.kill(2);
+    for member in &rig.members {
+        wait_for_status(member, "its lease has run out", |it| it["cluster"]["connected"] == false)?;
+    }
+    assert_eq!(held.ask()?, name);
+
+    refuse(&rig.lab.backends[0], &[&rig.nodes[1]])?;
+    wait_for_table(&rig.members[1..2], &BACKENDS[1..2])?;
+    wait_for_table(&rig.members[..1], &BACKENDS[..2])?;
+
+    // As after a reboot, lb-3 has only its disk.
+    rig.etcd.kill(0);
+    rig.members[2].kill();
+    rig.nodes[2].run("rm -r /sys/fs/bpf/turnout /run/turnout")?;
+    wait_until("it is detached", || Ok(!rig.nodes[2].run("ip link show lan0")?.contains("xdp")))?;
+    rig.members[2].start()?;
+    wait_for_table(&rig.members[2..], &BACKENDS[..2])?;
+    assert!(
+        rig.members[2].status()?["cluster"]["problems"].to_string().contains("cannot use etcd")
+    );
+
+    (0..3).try_for_each(|server| rig.etcd.restart(server))?;
+    wait_for_table(&rig.members, &BACKENDS[..2])?;
+    rig.wait_for("all are back", |it| names(it).len() == 3 && it["tables_agree"] == true)?;
+    assert_eq!(held.ask()?, name);
+    Ok(())
+}
