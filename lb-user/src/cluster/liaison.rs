@@ -40,7 +40,7 @@ pub struct Liaison {
 }
 
 /// What the engine has put in force, with all that the liaison has told it.
-pub struct InForce<'a> {
+pub struct Enacted<'a> {
     pub balancer: &'a Balancer,
     pub data_plane: &'a DataPlane,
     pub network: &'a Arc<Network>,
@@ -121,7 +121,7 @@ impl Liaison {
     }
 
     /// Returns whether this member is isolated, unless it is too soon to say.
-    pub fn follow(&mut self, in_force: &InForce) -> Option<bool> {
+    pub fn follow(&mut self, in_force: &Enacted) -> Option<bool> {
         let now = Instant::now();
         let survey = self.surveyor.survey(in_force.balancer, in_force.own_answers).clone();
         let mut is_isolated = Some(false);
@@ -151,8 +151,8 @@ impl Liaison {
         is_isolated
     }
 
-    fn subnets(&mut self, in_force: &InForce) -> BTreeSet<IpNet> {
-        let InForce { balancer, network, .. } = *in_force;
+    fn subnets(&mut self, in_force: &Enacted) -> BTreeSet<IpNet> {
+        let Enacted { balancer, network, .. } = *in_force;
         self.subnets.take_if(|(known, seen, _)| {
             !std::ptr::eq(known.config(), balancer.config()) || !Arc::ptr_eq(seen, network)
         });
@@ -166,7 +166,10 @@ impl Liaison {
         if self.is_lease_new
             && let Some(until) = member.confirm(&self.outlook)
         {
-            tenure.forward_until(until.into_std());
+            match self.is_current {
+                true => tenure.forward_until(until.into_std()),
+                false => tenure.fence(),
+            }
             self.is_lease_new = false;
         }
         let holds = !self.bulletin.subnets.is_empty()

@@ -21,7 +21,7 @@ use lb_core::{
     config::{ClusterConfig, SHARED_FOLDER},
     state::Drains,
 };
-pub use liaison::{InForce, Liaison};
+pub use liaison::{Enacted, Liaison};
 use services::Services;
 use store::Store;
 use tokio::{

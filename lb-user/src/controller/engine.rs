@@ -28,7 +28,7 @@ use super::{
     wiring::Wiring,
 };
 use crate::{
-    cluster::InForce,
+    cluster::Enacted,
     dataplane::{Change, DataPlane, Kernel},
     host::reserved_ports::ReservedPorts,
 };
@@ -164,7 +164,7 @@ impl Engine {
         let (balancer, data_plane) = (&self.balancer, &self.data_plane);
         let is_serving = self.herald.standing().is_serving();
         let in_force =
-            InForce { balancer, data_plane, network, own_answers, is_serving, sync: None };
+            Enacted { balancer, data_plane, network, own_answers, is_serving, sync: None };
         if let Some(is_isolated) = cluster.follow(&in_force) {
             self.herald.withhold(Reason::Isolated, is_isolated);
         }
