@@ -57,9 +57,6 @@ pub fn translate<M: Mapped>(frame: Frame) -> Option<Action> {
     let lane = lane_of(image, directory, &scratch.packet.flow, scratch.packet.protocol);
     if let Some(lane) = lane {
         lane.translates().then_some(())?;
-        if maps::is_fenced(lane) {
-            return Some(drop(frame, lane.counters, DropReason::Fenced));
-        }
         if scratch.packet.hop_limit <= 1 {
             return Some(expire(frame, lane.counters, &scratch.packet));
         }
@@ -67,7 +64,7 @@ pub fn translate<M: Mapped>(frame: Frame) -> Option<Action> {
         let Scratch { packet, wish, out, subject, .. } = scratch;
         if let Some(backend) = request(image, directory, lane, packet, *wish).follow(out) {
             steer::settle::<M>(frame, lane, &packet.flow, out.effect, subject);
-            return Some(to_backend(frame, scratch, backend, lane.counters));
+            return Some(to_backend(frame, scratch, backend, lane));
         }
     }
     let Scratch { packet, out, .. } = scratch;
@@ -104,7 +101,11 @@ fn request<'a, 'p, I>(
 }
 
 #[inline(always)]
-fn to_backend(frame: Frame, scratch: &Scratch, backend: &Backend, counters: CounterId) -> Action {
+fn to_backend(frame: Frame, scratch: &Scratch, backend: &Backend, lane: &Lane) -> Action {
+    let counters = lane.counters;
+    if maps::is_fenced(lane) {
+        return drop(frame, counters, DropReason::Fenced);
+    }
     if backend.mtu == 0 {
         return drop(frame, counters, DropReason::NoNextHop);
     }
