@@ -14,8 +14,12 @@ pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies inside the workspace")
 }
 
+fn program() -> Command {
+    Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
+}
+
 pub fn command(args: &[&str]) -> Command {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    let mut cargo = program();
     cargo.args(args).arg("--manifest-path").arg(workspace().join("Cargo.toml"));
     cargo
 }
@@ -27,9 +31,21 @@ pub fn target_dir() -> Result<PathBuf> {
     Ok(metadata["target_directory"].as_str().context("cargo names no target directory")?.into())
 }
 
-/// Builds the release binary, with all the set-up that takes, and returns its path.
+/// Builds the static release binary, with all the set-up that takes, and returns its path.
 pub fn build_turnout() -> Result<PathBuf> {
     setup::bpf_toolchain()?;
-    host::run(&mut command(&["build", "--release", "--package", "lb-user"]))?;
+    setup::static_libc()?;
+    let mut build = command(&["rustc", "--release", "--package", "lb-user", "--bin", "turnout"]);
+    host::run(build.args(["--", "-Ctarget-feature=+crt-static"]))?;
     Ok(target_dir()?.join("release/turnout"))
+}
+
+/// Installs the last commit below `root` as a user would: far from the checkout and its settings.
+pub fn install_from_git(root: &Path) -> Result<PathBuf> {
+    setup::bpf_toolchain()?;
+    let mut install = program();
+    install.args(["install", "--locked", "lb-user", "--git"]);
+    install.arg(format!("file://{}", workspace().display())).arg("--root").arg(root);
+    host::run(install.current_dir(root).env_remove("TURNOUT_BPF_DIR"))?;
+    Ok(root.join("bin/turnout"))
 }

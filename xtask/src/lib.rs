@@ -3,5 +3,6 @@
 pub mod cargo;
 pub mod host;
 pub mod lab;
+pub mod package;
 pub mod root;
 pub mod setup;

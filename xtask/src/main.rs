@@ -28,6 +28,8 @@ enum Chore {
     Fuzz(fuzz::Args),
     /// Check formatting, and run clippy on all code, the BPF programs included
     Lint,
+    /// Build a .deb and a tarball in target/package
+    Package,
     /// Run every test but the virtual machine's own, those in network namespaces as root
     Test(test::Args),
     /// Run lab tests on Linux 6.1 or 6.12, in a virtual machine
@@ -42,6 +44,7 @@ impl Chore {
             Self::Demo => demo::run(),
             Self::Fuzz(args) => fuzz::run(&args),
             Self::Lint => lint::run(),
+            Self::Package => xtask::package::run(),
             Self::Test(args) => test::run(&args),
             Self::Vm(args) => vm::run(&args),
         }

@@ -14,6 +14,9 @@ pub struct Args {
     /// Run only the tests that need root
     #[arg(long)]
     lab: bool,
+    /// Run the lab's tests on what `cargo install --git` makes of the last commit
+    #[arg(long, requires = "lab")]
+    from_git: bool,
     /// Passed on to the test harness
     #[arg(last = true)]
     harness: Vec<String>,
@@ -21,7 +24,11 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     setup::lab_tools()?;
-    let binary = cargo::build_turnout()?;
+    let elsewhere = tempfile::tempdir()?;
+    let binary = match args.from_git {
+        true => cargo::install_from_git(elsewhere.path())?,
+        false => cargo::build_turnout()?,
+    };
     let cargo_test = |options: &[&str]| {
         let mut test = cargo::command(&["test", "--workspace"]);
         test.args(options).args(["--", "--skip", vm::OWN_TESTS]);

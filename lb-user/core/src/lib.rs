@@ -13,6 +13,7 @@ pub mod facts;
 pub mod flows;
 pub mod health;
 pub mod image;
+pub mod import;
 pub mod itinerary;
 pub mod monitoring;
 pub mod network;

@@ -5,7 +5,9 @@ mod doctor;
 mod drain;
 mod drain_self;
 mod explain;
+mod import;
 mod log;
+mod manuals;
 mod output;
 mod paint;
 mod progress;
@@ -21,7 +23,7 @@ use std::{
 };
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use ipnet::IpNet;
 use lb_core::flows::FlowFilter;
 use output::Format;
@@ -119,6 +121,11 @@ enum Command {
     },
     /// Compare the schedulers under a change of backends, without root or a network
     Simulate(simulate::Args),
+    /// Print the equivalent of another balancer's file, and list what has none
+    Import(import::Args),
+    /// Write man pages and shell completions below a folder such as /usr/local/share
+    #[command(hide = true)]
+    Manuals { share: PathBuf },
     /// End forwarding and the controller, and remove all that they added to the host
     Detach,
     /// Show a cluster, publish its services, or register a backend in it
@@ -156,6 +163,8 @@ impl Cli {
             }
             Command::Simulate(args) => simulate::run(args),
             Command::Cluster(args) => cluster::run(instance, args),
+            Command::Import(args) => import::run(args),
+            Command::Manuals { share } => manuals::write(Self::command(), &share),
             Command::Detach => detach(instance),
             Command::Backend(args) => block_on(backend::run(args, &instance.run_dir())),
         }

@@ -18,6 +18,7 @@ mod severed;
 mod shortages;
 mod start;
 mod sweeper;
+mod systemd;
 mod wiring;
 
 use std::path::Path;
@@ -85,6 +86,7 @@ pub async fn run(instance: &Instance, file: &Path, force: bool) -> Result<()> {
 
     web.serve(http, &handle);
     tokio::spawn(handle.clone().measure_rates());
+    tokio::spawn(systemd::keep_informed(handle.clone()));
     let server = Server::new(handle, file, web);
     tokio::spawn(server.clone().serve(listener));
     let follower = cluster.clone().map(|it| crate::task::Task::spawn(it.follow(server.clone())));

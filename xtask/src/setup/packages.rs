@@ -1,6 +1,6 @@
 //! The system packages that the lab runs.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, process::Command};
 
 use anyhow::{Result, bail};
 
@@ -13,7 +13,7 @@ struct Tool {
     pacman: &'static str,
 }
 
-const TOOLS: [Tool; 16] = [
+const TOOLS: &[Tool] = &[
     Tool { program: "bird", apt: "bird2", dnf: "bird", pacman: "bird" },
     Tool { program: "curl", apt: "curl", dnf: "curl", pacman: "curl" },
     Tool { program: "dig", apt: "bind9-dnsutils", dnf: "bind-utils", pacman: "bind" },
@@ -21,7 +21,16 @@ const TOOLS: [Tool; 16] = [
     Tool { program: "etcd", apt: "etcd-server", dnf: "etcd", pacman: "etcd" },
     Tool { program: "etcdctl", apt: "etcd-client", dnf: "etcd", pacman: "etcd" },
     Tool { program: "ethtool", apt: "ethtool", dnf: "ethtool", pacman: "ethtool" },
+    Tool { program: "haproxy", apt: "haproxy", dnf: "haproxy", pacman: "haproxy" },
     Tool { program: "ip", apt: "iproute2", dnf: "iproute", pacman: "iproute2" },
+    Tool { program: "ipvsadm", apt: "ipvsadm", dnf: "ipvsadm", pacman: "ipvsadm" },
+    Tool {
+        program: "jsonschema",
+        apt: "python3-jsonschema",
+        dnf: "python3-jsonschema",
+        pacman: "python-jsonschema",
+    },
+    Tool { program: "keepalived", apt: "keepalived", dnf: "keepalived", pacman: "keepalived" },
     Tool { program: "nft", apt: "nftables", dnf: "nftables", pacman: "nftables" },
     Tool { program: "nginx", apt: "nginx-light", dnf: "nginx", pacman: "nginx" },
     Tool { program: "ping", apt: "iputils-ping", dnf: "iputils", pacman: "iputils" },
@@ -30,20 +39,19 @@ const TOOLS: [Tool; 16] = [
     Tool { program: "tc", apt: "iproute2", dnf: "iproute-tc", pacman: "iproute2" },
     Tool { program: "tshark", apt: "tshark", dnf: "wireshark-cli", pacman: "wireshark-cli" },
     Tool { program: "vtysh", apt: "frr", dnf: "frr", pacman: "frr" },
-];
-
-const STREAM_MODULE: &str = "ngx_stream_module.so";
-
-const BENCH_TOOLS: [Tool; 3] = [
-    Tool { program: "haproxy", apt: "haproxy", dnf: "haproxy", pacman: "haproxy" },
     Tool {
         program: STREAM_MODULE,
         apt: "libnginx-mod-stream",
         dnf: "nginx-mod-stream",
         pacman: "nginx-mod-stream",
     },
-    Tool { program: "wrk", apt: "wrk", dnf: "wrk", pacman: "wrk" },
+    PACKAGER,
 ];
+
+const STATIC_LIBC: &str = "libc.a";
+const STREAM_MODULE: &str = "ngx_stream_module.so";
+
+const PACKAGER: Tool = Tool { program: "dpkg-deb", apt: "dpkg", dnf: "dpkg", pacman: "dpkg" };
 
 /// Debian's packages start their services, unless `policy-rc.d` forbids it, and enable them.
 const APT_INSTALL: &str = r#"
@@ -57,7 +65,7 @@ if [ ! -e $policy ]; then
 fi
 apt-get update -qq || echo "Trying with the package lists at hand" >&2
 DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
-for service in bird etcd frr haproxy nginx redis-server; do
+for service in bird etcd frr haproxy ipvsadm keepalived nginx redis-server; do
     case " $*" in *" $service"*)
         systemctl disable $service 2> /dev/null || update-rc.d $service disable || true
     esac
@@ -65,11 +73,24 @@ done
 "#;
 
 pub fn lab_tools() -> Result<()> {
-    install(&TOOLS)
+    install(TOOLS)
 }
 
 pub fn bench_tools() -> Result<()> {
-    install(&BENCH_TOOLS)
+    install(&[Tool { program: "wrk", apt: "wrk", dnf: "wrk", pacman: "wrk" }])
+}
+
+pub fn packager() -> Result<()> {
+    install(&[PACKAGER])
+}
+
+pub fn static_libc() -> Result<()> {
+    install(&[Tool {
+        program: STATIC_LIBC,
+        apt: "libc6-dev",
+        dnf: "glibc-static",
+        pacman: "glibc",
+    }])
 }
 
 /// For libFuzzer.
@@ -82,8 +103,18 @@ pub fn nginx_stream_module() -> Option<PathBuf> {
     places.into_iter().map(PathBuf::from).find(|file| file.is_file())
 }
 
+fn find(name: &str) -> Option<PathBuf> {
+    match name {
+        STREAM_MODULE => nginx_stream_module(),
+        STATIC_LIBC => {
+            let path = host::read(Command::new("cc").arg(format!("-print-file-name={name}")));
+            path.ok().map(PathBuf::from).filter(|path| path.is_file())
+        }
+        _ => host::find(name),
+    }
+}
+
 fn install(tools: &[Tool]) -> Result<()> {
-    let find = |name| if name == STREAM_MODULE { nginx_stream_module() } else { host::find(name) };
     let missing: Vec<_> = tools.iter().filter(|tool| find(tool.program).is_none()).collect();
     if missing.is_empty() {
         return Ok(());

@@ -13,6 +13,7 @@ mount -t proc proc /host/proc
 mount -t sysfs sysfs /host/sys
 mount -t devtmpfs devtmpfs /host/dev
 ln -s /proc/self/fd /host/dev/fd
+ln -s fd/0 /host/dev/stdin
 
 # The only writable folder. One on /tmp could hide the build.
 mkdir /host/dev/shm

@@ -23,6 +23,9 @@ const DEFAULT_FILTERS: &[&str] = &[
     "connections::restarts::an_upgrade_replaces_the_program_through_the_link",
 ];
 
+/// These run only when a filter names them.
+const LONG_TESTS: &str = "vm::long::";
+
 pub struct Selection {
     harness: PathBuf,
     names: BTreeSet<String>,
@@ -32,7 +35,8 @@ impl Selection {
     /// Builds the lab tests. Each filter must match, or a renamed test would drop out unseen.
     pub fn build(filters: &[String]) -> Result<Self> {
         let defaults = Vec::from_iter(DEFAULT_FILTERS.iter().map(ToString::to_string));
-        let filters = if filters.is_empty() { &defaults } else { filters };
+        let is_default = filters.is_empty();
+        let filters = if is_default { &defaults } else { filters };
         let harness = build_harness()?;
         let listing = host::read(Command::new(&harness).arg("--list"))?;
         let all = Vec::from_iter(listing.lines().filter_map(|line| line.strip_suffix(": test")));
@@ -43,6 +47,7 @@ impl Selection {
             ensure!(matching.peek().is_some(), "no lab test has {filter:?} in its name");
             names.extend(matching.map(|name| name.to_string()));
         }
+        names.retain(|name| !(is_default && name.starts_with(LONG_TESTS)));
         Ok(Self { harness, names })
     }
 

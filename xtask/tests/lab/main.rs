@@ -20,6 +20,8 @@ mod doctor;
 mod failover;
 mod forwarding;
 mod health;
+mod import;
+mod install;
 mod isolation;
 mod lifecycle;
 mod links;

@@ -68,7 +68,7 @@ pub fn can_be_backend(address: IpAddr) -> bool {
 }
 
 /// Splits `host:port` or `[host]:port`. An IPv6 address without brackets has no port.
-pub(super) fn split_port(text: &str) -> (&str, Option<&str>) {
+pub(crate) fn split_port(text: &str) -> (&str, Option<&str>) {
     let (host, port) = match text.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
         Some((host, "")) => (host, None),
         Some((host, rest)) => match rest.trim_start().strip_prefix(':') {

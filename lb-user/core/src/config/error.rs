@@ -9,12 +9,17 @@ use super::Location;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct ConfigError {
     place: String,
+    line: Option<u32>,
     message: String,
 }
 
 impl ConfigError {
     pub fn at(location: &Location, message: impl fmt::Display) -> Self {
-        Self { place: location.to_string(), message: message.to_string() }
+        Self {
+            place: location.to_string(),
+            line: Some(location.line),
+            message: message.to_string(),
+        }
     }
 
     /// Without the place, for a file that no person wrote.
@@ -22,8 +27,12 @@ impl ConfigError {
         self.message
     }
 
-    pub(super) fn in_file(path: &Path, message: impl fmt::Display) -> Self {
-        Self { place: path.display().to_string(), message: message.to_string() }
+    pub(crate) fn line(&self) -> Option<u32> {
+        self.line
+    }
+
+    pub(crate) fn in_file(path: &Path, message: impl fmt::Display) -> Self {
+        Self { place: path.display().to_string(), line: None, message: message.to_string() }
     }
 }
 

@@ -35,6 +35,7 @@ mod vocabulary;
 mod web;
 
 pub use address::can_be_backend;
+pub(crate) use address::split_port;
 pub use announce::Announce;
 pub use check_model::*;
 pub use cluster::{ClusterConfig, EtcdEndpoint, load_cluster};

@@ -2,6 +2,8 @@
 
 mod bond;
 mod check_paths;
+mod ipvs;
+mod long;
 mod receivers;
 mod summed;
 mod trunk;

@@ -1,0 +1,92 @@
+//! nginx's files as statements, with includes in place.
+
+use std::{path::Path, time::Duration};
+
+use nginx_lint_parser::ast::Directive;
+
+use crate::{
+    config::ConfigError,
+    import::{
+        Result,
+        notes::Notes,
+        statement::{Reader, Statement, Text, refuse_deep_nesting},
+    },
+};
+
+pub fn read(path: &Path, reader: &mut Reader, notes: &mut Notes) -> Result<Vec<Statement>> {
+    let text = reader.text(path)?;
+    // Includes start at the main file's directory, wherever they stand.
+    Parser { directory: path.parent().unwrap_or(Path::new("")), notes }.file(reader, text)
+}
+
+struct Parser<'a> {
+    directory: &'a Path,
+    notes: &'a mut Notes,
+}
+
+impl Parser<'_> {
+    fn file(&mut self, reader: &mut Reader, text: Text) -> Result<Vec<Statement>> {
+        refuse_deep_nesting(&text, &['#'])?;
+        let parsed = nginx_lint_parser::parse_string(&text.text).map_err(|error| {
+            let at = text.at(error.position().map_or(1, |position| position.line));
+            ConfigError::at(&at, format!("is not nginx's syntax: {error}; try `nginx -t`"))
+        })?;
+        self.block(reader, &text, &mut parsed.directives())
+    }
+
+    fn block(
+        &mut self,
+        reader: &mut Reader,
+        text: &Text,
+        directives: &mut dyn Iterator<Item = &Directive>,
+    ) -> Result<Vec<Statement>> {
+        let mut statements = Vec::new();
+        for directive in directives {
+            let at = text.at(directive.name_span.start.line);
+            let mut statement = Statement { words: words(directive), at, block: Vec::new() };
+            if let ["include", pattern] = statement.words()[..] {
+                let place = (self.directory, pattern);
+                let is_absent =
+                    |_: &_| reader.files.read(&self.directory.join(pattern), 0).is_err();
+                match Some(pattern).filter(|it| !it.contains(['*', '?', '['])).filter(is_absent) {
+                    // A copied file often lacks such neighbours as mime.types.
+                    Some(_) => self
+                        .notes
+                        .add(&statement.at, format!("{pattern} cannot be read, so it is left out")),
+                    None => statements.extend(reader.include(
+                        &statement,
+                        place,
+                        |reader, text| self.file(reader, text),
+                    )?),
+                }
+                continue;
+            }
+            if let Some(block) = &directive.block {
+                statement.block = self.block(reader, text, &mut block.directives())?;
+            }
+            statements.push(statement);
+        }
+        Ok(statements)
+    }
+}
+
+/// The parser parts a word at each variable, and nginx only at spaces.
+fn words(directive: &Directive) -> Vec<String> {
+    let (mut words, mut end) = (vec![directive.name.clone()], directive.name_span.end.offset);
+    for argument in &directive.args {
+        let text = if argument.is_quoted() { argument.as_str() } else { &argument.raw };
+        match words.last_mut() {
+            Some(last) if argument.span.start.offset == end => last.push_str(text),
+            _ => words.push(text.to_owned()),
+        }
+        end = argument.span.end.offset;
+    }
+    words
+}
+
+/// A number without a unit is in seconds.
+pub fn time(statement: &Statement, text: &str) -> Result<Duration> {
+    let unit = if text.ends_with(|c: char| c.is_ascii_digit()) { "s" } else { "" };
+    humantime::parse_duration(&format!("{text}{unit}"))
+        .map_err(|_| statement.error(format!("{text:?} is not a time; correct it")))
+}

@@ -1,0 +1,58 @@
+//! `turnout import`
+
+use std::{
+    io::{IsTerminal, stdout},
+    net::IpAddr,
+    path::PathBuf,
+};
+
+use anyhow::Result;
+use lb_core::import::{Dialect, Host, import};
+
+use super::output::Format;
+use crate::{config_file::FileSystem, text::count};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Program {
+    Nginx,
+    Haproxy,
+    Keepalived,
+    /// The output of `ipvsadm-save -n`
+    Ipvsadm,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(ignore_case = true)]
+    program: Program,
+    /// Its main file, or - for standard input
+    file: PathBuf,
+    /// The network device to balance on; may be repeated
+    #[arg(long, value_name = "IF")]
+    interface: Vec<String>,
+    /// An address to listen on where the file has a wildcard; may be repeated
+    #[arg(long)]
+    address: Vec<IpAddr>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let dialect = match args.program {
+        Program::Nginx => Dialect::Nginx,
+        Program::Haproxy => Dialect::Haproxy,
+        Program::Keepalived => Dialect::Keepalived,
+        Program::Ipvsadm => Dialect::Ipvsadm,
+    };
+    let file = if args.file.as_os_str() == "-" { "/dev/stdin".into() } else { args.file };
+    let host = Host { interfaces: args.interface, addresses: args.address };
+    let imported = import(dialect, &file, &FileSystem, &host)?;
+    args.format.print(&imported, |imported| imported.toml.trim_end().to_owned())?;
+    // A terminal has just shown them, as comments.
+    for note in imported.notes.iter().filter(|_| !stdout().is_terminal()) {
+        eprintln!("{note}");
+    }
+    let (services, notes) = (imported.services, imported.notes.len());
+    eprintln!("imported {}, with {}", count(services, "service"), count(notes, "note"));
+    Ok(())
+}
