@@ -244,6 +244,9 @@ impl Tracking<'_> {
                     if !(reopens && writable) {
                         let (old, new) = (cell.entry, cell.entry.after(segment, stamp));
                         let has_changed = cell.renew(new, age);
+                        if has_changed {
+                            tracker.mark_if_synced(image.directory()?, cell.position(place.bucket));
+                        }
                         if let Some(effect) = steering.effect().filter(|_| has_changed) {
                             effect.note(old.number(), old.is_live(), new.is_live());
                             if segment != Segment::Syn {
@@ -261,7 +264,8 @@ impl Tracking<'_> {
             }
         }
 
-        if !records(lane, slot) {
+        // Peers hear of no erasure, so they must be given an entry in place of the old one.
+        if !records(lane, slot) && (own.is_none() || image.directory()?.is_synced == 0) {
             let erased = own.is_none_or(|cell| writable && cell.erase());
             return Some(if erased { slot.current() } else { unchanged });
         }
@@ -283,6 +287,7 @@ impl Tracking<'_> {
                     && cell.entry.is_live()
                     && cell.lane_and_slot().0 == lane.id;
                 if cell.record(entry, key, age) {
+                    tracker.mark_if_synced(image.directory()?, cell.position(place.bucket));
                     if let Some(effect) = steering.effect() {
                         effect.note(cell.entry.number(), was_live, false);
                         effect.note(number, false, entry.is_live());

@@ -16,6 +16,7 @@ pub mod hash;
 pub mod headers;
 pub mod image;
 pub mod key;
+pub mod marks;
 pub mod nat;
 pub mod probe;
 pub mod quic;

@@ -39,6 +39,13 @@ impl Shared {
         // SAFETY: as for `replace`.
         unsafe { atomic_xadd::<u64, u64, { SeqCst }>(self.0.get(), value) }
     }
+
+    #[inline(always)]
+    pub fn set_bits(&self, bits: u64) {
+        use core::intrinsics::{AtomicOrdering::SeqCst, atomic_or};
+        // SAFETY: as for `replace`.
+        unsafe { atomic_or::<u64, u64, { SeqCst }>(self.0.get(), bits) };
+    }
 }
 
 #[cfg(not(target_arch = "bpf"))]
@@ -72,6 +79,17 @@ mod host {
         #[inline]
         pub fn add(&self, value: u64) -> u64 {
             self.atomic().fetch_add(value, Ordering::SeqCst)
+        }
+
+        #[inline]
+        pub fn set_bits(&self, bits: u64) {
+            self.atomic().fetch_or(bits, Ordering::SeqCst);
+        }
+
+        /// Leaves zero in its place.
+        #[inline]
+        pub fn take(&self) -> u64 {
+            self.atomic().swap(0, Ordering::SeqCst)
         }
     }
 }

@@ -17,6 +17,7 @@ mod instance;
 mod password;
 mod probes;
 mod state_file;
+mod sync;
 mod task;
 mod text;
 mod web;

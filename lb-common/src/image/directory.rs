@@ -17,6 +17,8 @@ pub struct Directory {
     pub listens: PerfectHash,
     pub links: LinkDirectory,
     pub nat: NatDirectory,
+    /// Nonzero if packets [mark](crate::marks) the entries that they write.
+    pub is_synced: u64,
     /// Where the controller keeps what it needs to adopt this image. No packet reads it.
     pub manifest: u64,
     pub manifest_length: u64,

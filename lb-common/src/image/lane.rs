@@ -169,8 +169,8 @@ pub struct Slot(pub u32);
 impl Slot {
     /// Flows are looked up.
     pub const HELD: u32 = 1 << 30;
-    /// Flows are looked up and recorded, and `previous` differs from `current`.
-    const MOVING: u32 = 1 << 31;
+    /// Flows are looked up and recorded: `previous` differs from `current`, or a peer from both.
+    pub const MOVING: u32 = 1 << 31;
 
     pub fn unsettled(current: Number, previous: Number) -> Self {
         let moving = if previous == current { 0 } else { Self::MOVING };

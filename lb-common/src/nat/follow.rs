@@ -4,6 +4,7 @@ use super::{Found, Links, NatTable, Offer, Set, Signals, State};
 use crate::{
     flow::{Flow, flags},
     image::{Backend, Directory, Header, Image, Lane, Number},
+    marks::Position,
     schedule::Effect,
     tracking::Tick,
 };
@@ -107,6 +108,7 @@ impl<'a, I: Image, T: NatTable> Request<'a, '_, I, T> {
         let moved = found.advance(&mut out.effect, |state| state.after_request(tcp, handshake));
         if renew(found, self.lane, moved, now) {
             out.effect.renewed = found.state.number();
+            self.table.mark_if_synced(self.directory, Position::of_record(found.index));
         }
         Some(())
     }
@@ -183,7 +185,13 @@ impl<'a> Reply<'a> {
     }
 
     #[inline(always)]
-    pub fn follow(&self, tcp: &Signals, now: Tick, effect: &mut Effect) {
+    pub fn follow(
+        &self,
+        tcp: &Signals,
+        directory: &Directory,
+        table: &impl NatTable,
+        effect: &mut Effect,
+    ) {
         let Self { found, lane } = self;
         // In steps, so that most replies write nothing.
         const STEP: u32 = 1 << 16;
@@ -202,9 +210,12 @@ impl<'a> Reply<'a> {
         }
         let moved =
             found.advance(effect, |state| state.after_reply(tcp, is_new_handshake, lane.lone != 0));
-        // A SYN-ACK proves nothing of the client.
-        if renew(found, lane, moved, now) && found.state.is_open() {
-            effect.renewed = found.state.number();
+        if renew(found, lane, moved, table.now()) {
+            // A SYN-ACK proves nothing of the client.
+            if found.state.is_open() {
+                effect.renewed = found.state.number();
+            }
+            table.mark_if_synced(directory, Position::of_record(found.index));
         }
     }
 }

@@ -21,12 +21,15 @@ pub use index::{Link, Links};
 pub use offer::Offer;
 pub use open::Search;
 pub use record::{Extension, Found, Record, Set, WAYS};
-pub use state::{Signals, State};
+pub use state::{Birth, Signals, State};
 
-use crate::tracking::{Bucket, Tick};
+use crate::{
+    marks::Marks,
+    tracking::{Bucket, Tick},
+};
 
 /// What NAT needs from its surroundings: maps in the kernel, or slices in the controller.
-pub trait NatTable {
+pub trait NatTable: Marks {
     fn now(&self) -> Tick;
     fn record(&self, index: u32) -> Option<&Record>;
     /// The rest of a record's addresses. Only flows with an IPv6 side have it.

@@ -37,6 +37,7 @@ const BOTH_FINS: u64 = CLIENT_FIN | BACKEND_FIN;
 const RESET: u64 = CLIENT_RESET | BACKEND_RESET;
 /// The flags that change during a flow's life.
 const PROGRESS: u64 = SYN_ACKED | ESTABLISHED | BOTH_FINS | RESET;
+const PORTABLE: u64 = REUSED | PROGRESS | SPLIT;
 
 /// What a TCP header says of its connection, in host order. All zeros for UDP.
 #[derive(Clone, Copy, Debug, Default)]
@@ -67,7 +68,7 @@ impl Signals {
 }
 
 /// What a new flow's state is made of.
-pub(super) struct Birth {
+pub struct Birth {
     pub tag: u32,
     pub number: Number,
     pub generation: u8,
@@ -88,7 +89,7 @@ impl State {
 
     /// The state of the flow that replaces this one.
     #[inline(always)]
-    pub(super) fn successor(self, birth: &Birth) -> Self {
+    pub fn successor(self, birth: &Birth) -> Self {
         let flag = |set: bool, flag: u64| u64::from(set) * flag;
         Self(
             u64::from(birth.tag) << 32
@@ -144,6 +145,16 @@ impl State {
         Self(self.0 | other.0 & PROGRESS)
     }
 
+    /// The flags that peers exchange. Their order is part of the wire format.
+    pub fn portable(self) -> u8 {
+        ((self.0 & PORTABLE) >> PORTABLE.trailing_zeros()) as u8
+    }
+
+    #[must_use]
+    pub fn with_portable(self, flags: u8) -> Self {
+        Self(self.0 & !PORTABLE | u64::from(flags) << PORTABLE.trailing_zeros())
+    }
+
     /// Whether both are of one flow, however far it has got.
     #[inline(always)]
     pub fn is_same_flow(self, other: Self) -> bool {
@@ -151,7 +162,7 @@ impl State {
     }
 
     #[inline(always)]
-    pub(super) fn busy(self) -> Self {
+    pub fn busy(self) -> Self {
         Self(self.0 | BUSY)
     }
 
@@ -166,7 +177,7 @@ impl State {
     }
 
     #[inline(always)]
-    pub(super) fn has_tag(self, tag: u32) -> bool {
+    pub fn has_tag(self, tag: u32) -> bool {
         self.is_present() && (self.0 >> 32) as u32 == tag
     }
 

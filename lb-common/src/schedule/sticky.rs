@@ -57,6 +57,7 @@ impl<I: Image, B: Board> Scheduler<'_, I, B> {
             if let Some(kept) = kept.filter(|_| !cell.age().is_expired(now)) {
                 if offer == Number::NONE || offer == kept {
                     cell.renew(cell.entry.after(segment, stamp), age);
+                    tracker.mark_if_synced(self.image.directory()?, cell.position(place.bucket));
                 }
                 return Some(kept);
             }
@@ -69,6 +70,7 @@ impl<I: Image, B: Board> Scheduler<'_, I, B> {
             return None;
         };
         if cell.record(entry, &key, age) {
+            tracker.mark_if_synced(self.image.directory()?, cell.position(place.bucket));
             return Some(offer);
         }
         // A browser opens several connections at once, and another CPU has one of them.

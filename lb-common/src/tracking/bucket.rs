@@ -3,7 +3,7 @@
 use core::{hint::black_box, mem::offset_of};
 
 use super::{Age, Entry, FlowKey, Tick};
-use crate::{flow::Flow, image::Header, shared::Shared};
+use crate::{flow::Flow, image::Header, marks::Position, shared::Shared};
 
 pub const CELLS: usize = 8;
 /// Entries made by SYNs may take this many cells of a bucket, and so may all others. A flood
@@ -117,6 +117,12 @@ impl<'a> Cell<'a> {
     pub fn new(bucket: &'a Bucket, details: &'a Details, index: usize) -> Self {
         let index = index % CELLS;
         Self { bucket, details, index, entry: Entry(bucket[index].load()) }
+    }
+
+    /// `bucket` is the one that it lies in.
+    #[inline(always)]
+    pub fn position(&self, bucket: u32) -> Position {
+        Position::of_cell(bucket, self.index)
     }
 
     #[inline(always)]

@@ -18,6 +18,7 @@ const BUSY: u64 = 1 << 30;
 const WEAK: u64 = 1 << 29;
 const CLOSED: u64 = 1 << 28;
 const BY_SYN: u64 = 1 << 27;
+const PROGRESS: u64 = WEAK | CLOSED | BY_SYN;
 const STAMP: u64 = 0x7ff << 16;
 
 impl Entry {
@@ -88,6 +89,20 @@ impl Entry {
     #[inline(always)]
     pub fn is_live(self) -> bool {
         self.0 & (PRESENT | CLOSED) == PRESENT
+    }
+
+    pub fn is_by_syn(self) -> bool {
+        self.0 & BY_SYN != 0
+    }
+
+    /// The flags that peers exchange. Their order is part of the wire format.
+    pub fn progress(self) -> u8 {
+        ((self.0 & PROGRESS) >> PROGRESS.trailing_zeros()) as u8
+    }
+
+    #[must_use]
+    pub fn with_progress(self, progress: u8) -> Self {
+        Self(self.0 & !PROGRESS | u64::from(progress) << PROGRESS.trailing_zeros() & PROGRESS)
     }
 
     #[must_use]

@@ -13,7 +13,7 @@ pub use bucket::{Bucket, CELLS, Cell, Details, Place};
 pub use entry::{Age, Entry, Stamp};
 pub use key::FlowKey;
 
-use crate::image::Lane;
+use crate::{image::Lane, marks::Marks};
 
 /// The low bits of the kernel's tick count, which wrap: compare only by subtracting.
 pub type Tick = u32;
@@ -33,7 +33,7 @@ pub fn failure_cell(lane: u32, slot: u32) -> u32 {
 }
 
 /// What tracking needs from its surroundings: maps in the kernel, or vectors in a test.
-pub trait Tracker {
+pub trait Tracker: Marks {
     fn now(&self) -> Tick;
     fn bucket(&self, index: u32) -> Option<&Bucket>;
     fn details(&self, index: u32) -> Option<&Details>;

@@ -23,6 +23,7 @@ pub mod slow;
 pub mod standing;
 pub mod state;
 pub mod status;
+pub mod sync;
 pub mod table;
 pub mod text;
 pub mod time;

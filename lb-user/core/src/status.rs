@@ -15,6 +15,7 @@ use crate::{
     monitoring::{HostRate, Rate, Rates, Recent, Summary},
     standing::StandingStatus,
     state::{Balancer, Condition, Service, ServiceState},
+    sync::SyncStatus,
     table::Portion,
 };
 
@@ -27,6 +28,8 @@ pub const SHORTAGES: [(DropReason, &str); 2] = [
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
     pub standing: StandingStatus,
+    /// With `[sync]`.
+    pub sync: Option<SyncStatus>,
     pub interfaces: Vec<InterfaceStatus>,
     pub services: Vec<ServiceStatus>,
     pub cluster: Option<crate::cluster::ClusterStatus>,
@@ -179,6 +182,7 @@ impl<F: Facts> Readings<'_, F> {
         let (rates, tables) = (self.recent.rates(), self.recent.tables.of(balancer));
         let services = balancer.services.iter().zip(tables);
         Status {
+            sync: None,
             standing: self.standing.clone(),
             interfaces,
             services: services.map(|(it, table)| self.service(it, &table, &rates)).collect(),

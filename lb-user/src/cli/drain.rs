@@ -74,9 +74,9 @@ pub fn drain(instance: &Instance, args: DrainArgs) -> Result<()> {
         let mut last_packet = BTreeMap::new();
         backends = args.common.wait(instance, backends, "still getting packets", |backend| {
             let key = (backend.service.clone(), backend.backend.clone(), backend.address);
-            let seen = (backend.packets, Instant::now());
+            let seen = (backend.packets + backend.peer_reports, Instant::now());
             let last = last_packet.entry(key).or_insert(seen);
-            if last.0 != backend.packets || backend.is_busy_elsewhere {
+            if last.0 != seen.0 || backend.is_busy_elsewhere {
                 *last = seen;
             }
             let (silence, idle) = (last.1.elapsed(), humantime::format_duration(args.idle));

@@ -116,8 +116,8 @@ impl Liaison {
     }
 
     /// The members' `[sync]` addresses, as last heard.
-    pub fn peers(&self) -> Vec<SocketAddr> {
-        self.outlook.ledger.iter().flat_map(|ledger| ledger.peers.values().copied()).collect()
+    pub fn peers(&self) -> Option<Vec<SocketAddr>> {
+        Some(self.outlook.ledger.as_ref()?.peers.values().copied().collect())
     }
 
     /// Returns whether this member is isolated, unless it is too soon to say.

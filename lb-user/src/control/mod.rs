@@ -57,6 +57,8 @@ pub struct BackendProgress {
     pub address: IpAddr,
     pub state: Condition,
     pub packets: u64,
+    /// Rises for as long as a peer forwards to it.
+    pub peer_reports: u64,
     /// Whether the service has any backend left that takes new flows.
     pub service_takes_new: bool,
     /// Whether another member of the cluster may still be sending to it.

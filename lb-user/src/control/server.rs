@@ -13,6 +13,7 @@ use lb_core::{
     doctor::Patient,
     events::Event,
     state::{Blueprint, Drains},
+    sync::Endpoint,
 };
 use serde::Serialize;
 use tokio::{
@@ -249,6 +250,7 @@ fn progress(
     let mut progress = Vec::new();
     for service in state.balancer.services() {
         let Some(names) = backends.get(&*service.state.name) else { continue };
+        let busy = state.sync.as_ref().and_then(|sync| sync.busy.get(&service.state.name));
         let service_takes_new = service.members().any(|(_, member)| member.takes_new());
         let members =
             service.members_in_order().filter(|(_, member)| names.contains(&*member.name));
@@ -258,6 +260,7 @@ fn progress(
             address: member.address,
             state: member.condition,
             packets: state.maps.counters.forwarded(member.counter()).packets,
+            peer_reports: busy.and_then(|it| it.get(&Endpoint::of(member))).copied().unwrap_or(0),
             service_takes_new,
             is_busy_elsewhere: is_busy_elsewhere(BackendId::of(
                 &service.state.name,

@@ -9,6 +9,7 @@ use lb_core::{
     network::Obstacle,
     standing::Reason,
     state::{Balancer, Blueprint, Drains, Scope, Selection},
+    sync::{PeerNews, own_address},
 };
 use tokio::{
     select,
@@ -31,6 +32,7 @@ use crate::{
     cluster::Enacted,
     dataplane::{Change, DataPlane, Kernel},
     host::reserved_ports::ReservedPorts,
+    sync::Synchronizer,
 };
 
 /// How often cuts and slots' clocks are looked at.
@@ -50,6 +52,7 @@ pub struct Engine {
     reserved_ports: ReservedPorts,
     wiring: Wiring,
     herald: Herald,
+    sync: Synchronizer,
     commands: mpsc::UnboundedReceiver<Command>,
     reload: Option<PendingReload>,
     /// Set while the facts are ahead of the state in force, because a switch failed.
@@ -77,6 +80,7 @@ impl Engine {
         reserved_ports: ReservedPorts,
         wiring: Wiring,
         herald: Herald,
+        sync: Synchronizer,
     ) -> (Self, Handle) {
         let (sender, commands) = mpsc::unbounded_channel();
         let sweeper = Sweeper::new(kernel.clone());
@@ -93,6 +97,7 @@ impl Engine {
             reserved_ports,
             wiring,
             herald,
+            sync,
             commands,
             reload: None,
             retry_at: None,
@@ -132,6 +137,11 @@ impl Engine {
                         detach.get_or_insert(request);
                     }
                 },
+                news = self.sync.news() => {
+                    let news = news?;
+                    let outcome = self.follow_peers(&news);
+                    self.sync.conclude(news, outcome);
+                }
                 // A change of state would leave the sweep without a conclusion.
                 _ = ticks.tick(), if !self.sweeper.is_under_way() => self.step(Scope::Deadlines)?,
                 () = self.sweeper.ready() => self.sweep()?,
@@ -145,6 +155,7 @@ impl Engine {
 
     /// Brings the routes in line with the standing and the state in force.
     fn announce(&mut self) {
+        self.herald.withhold(Reason::Unsynced, !self.sync.is_ready());
         if self.reload.is_none() {
             self.herald.end_parting();
         }
@@ -157,14 +168,18 @@ impl Engine {
         let Monitor { cluster: Some(cluster), network, own_answers, .. } = &mut self.monitor else {
             return;
         };
+        if let Some(peers) = cluster.peers() {
+            self.sync.set_found_peers(peers);
+        }
         // A primary that has lost its seat may still be in force, so the fence must stay.
         if self.retry_at.is_some() {
             return;
         }
         let (balancer, data_plane) = (&self.balancer, &self.data_plane);
         let is_serving = self.herald.standing().is_serving();
+        let sync = own_address(balancer.config(), network);
         let in_force =
-            Enacted { balancer, data_plane, network, own_answers, is_serving, sync: None };
+            Enacted { balancer, data_plane, network, own_answers, is_serving, sync };
         if let Some(is_isolated) = cluster.follow(&in_force) {
             self.herald.withhold(Reason::Isolated, is_isolated);
         }
@@ -185,6 +200,24 @@ impl Engine {
                 Ok(())
             }
         }
+    }
+
+    fn follow_peers(&mut self, news: &PeerNews) -> Result<()> {
+        let next = self.balancer.follow_peers(news, self.kernel.now()?);
+        if !next.is_same(&self.balancer) {
+            let next = self.stepped(&next, Scope::Deadlines)?;
+            if next.addresses().count() == self.balancer.addresses().count() {
+                self.commit(next)?;
+            } else {
+                let change =
+                    Change { balancer: &next, network: &self.monitor.network, force: false };
+                self.data_plane.reconfigure(&self.balancer, &change)?;
+                self.accept(next);
+                self.follow_backends();
+            }
+        }
+        self.sweeper.expect_entries(news);
+        Ok(())
     }
 
     /// Unlike a reload, this does not wait for checks: a primary that has lost its place must
@@ -272,6 +305,7 @@ impl Engine {
     fn accept(&mut self, next: Balancer) {
         self.events.follow(&self.balancer, &next);
         self.sweeper.expect_flows(&next);
+        self.sync.follow(&next, &self.data_plane);
         if next.has_cut_since(&self.balancer) {
             self.sweeper.hurry();
         }
@@ -327,6 +361,7 @@ impl Engine {
             cluster: self.monitor.cluster.as_ref().map(|liaison| liaison.cluster.clone()),
             standing: self.herald.status(self.balancer.config()),
             verdicts: self.monitor.verdicts.clone(),
+            sync: self.sync.overview(),
             census: self.sweeper.census.clone(),
             recent: self.events.recent.clone(),
             clearings: self.data_plane.shared().counters.clearings(),
@@ -384,6 +419,7 @@ impl Engine {
     fn reconfigure(&mut self, blueprint: &Arc<Blueprint>, force: bool) -> Result<()> {
         // Again, since health and drains may have changed during the wait.
         let next = self.balancer.reconfigure(blueprint, force, self.kernel.now()?)?;
+        let sync = self.sync.prepare(next.config())?;
         let obstacles = self.monitor.network.obstacles.clone();
         if next.config().xdp != self.balancer.config().xdp {
             // A bond shows tags in native mode.
@@ -395,6 +431,7 @@ impl Engine {
             attempt = self.switch_to(&next, force);
         }
         attempt.inspect_err(|_| self.monitor.set_obstacles(obstacles))?;
+        self.sync.configure(sync, &self.balancer, &self.data_plane);
         self.settle_wiring();
         self.drain_file.keep_up(&self.balancer);
         Ok(())

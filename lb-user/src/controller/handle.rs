@@ -17,7 +17,7 @@ use lb_core::{
 };
 use tokio::sync::{mpsc, oneshot};
 
-use crate::dataplane::{DataPlane, SharedMaps};
+use crate::{dataplane::{DataPlane, SharedMaps}, sync::Overview};
 
 pub(super) type Reply<T> = oneshot::Sender<Result<T>>;
 
@@ -57,6 +57,7 @@ pub struct Snapshot {
     pub recent: Arc<Recent>,
     pub(super) clearings: u64,
     pub standing: StandingStatus,
+    pub sync: Option<Overview>,
     pub(super) verdicts: Arc<Verdicts>,
     pub(super) census: Arc<Census>,
     pub(super) interfaces: Vec<InterfaceStatus>,
@@ -94,7 +95,8 @@ impl Snapshot {
         let mut interfaces = self.interfaces.clone();
         crate::host::inspect(&mut interfaces, self.balancer.config(), &self.network);
         let cluster = self.cluster.as_ref().map(|cluster| cluster.status());
-        Status { cluster, ..readings.status(&self.balancer, interfaces) }
+        let sync = self.sync.as_ref().map(|overview| overview.status.clone());
+        Status { cluster, sync, ..readings.status(&self.balancer, interfaces) }
     }
 }
 

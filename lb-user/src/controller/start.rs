@@ -21,6 +21,7 @@ use crate::{
     dataplane::{Change, Inheritance, Kernel, Pins},
     host::reserved_ports::ReservedPorts,
     instance::Instance,
+    sync::Synchronizer,
 };
 
 pub async fn start(
@@ -41,6 +42,9 @@ pub async fn start(
         cluster.refuse_to_forget(legacy.services.len())?;
     }
     let mut herald = Herald::start(instance, &config, legacy.is_some())?;
+
+    let mut sync = Synchronizer::new(kernel.clone(), legacy.is_none());
+    let prepared = sync.prepare(&config)?;
 
     let last_answers = legacy.as_ref().map(Legacy::answers).unwrap_or_default();
     monitor.find_backends(&config, &last_answers).await?;
@@ -92,6 +96,7 @@ pub async fn start(
     };
     wiring.settle(balancer.config(), &monitor.network, &data_plane);
 
+    sync.configure(prepared, &balancer, &data_plane);
     drain_file.keep_up(&balancer);
     let adopted = if legacy.is_some() { ", with the state of the controller before" } else { "" };
     info!("forwarding {}{adopted}", crate::text::count(balancer.services().len(), "service"));
@@ -104,5 +109,6 @@ pub async fn start(
         reserved_ports,
         wiring,
         herald,
+        sync,
     ))
 }

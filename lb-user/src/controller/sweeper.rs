@@ -6,6 +6,7 @@ use std::{mem, sync::Arc, time::Duration};
 use lb_core::{
     flows::{Census, Sweep},
     state::Balancer,
+    sync::PeerNews,
     time::Now,
 };
 use tokio::{
@@ -79,6 +80,11 @@ impl Sweeper {
     /// For when flows have lost their backend, and their clients should hear of it.
     pub fn hurry(&mut self) {
         self.is_urgent = true;
+    }
+
+    /// Call when `news` has come into force.
+    pub fn expect_entries(&mut self, news: &PeerNews) {
+        self.pass.iter_mut().for_each(|pass| news.warn(&mut pass.sweep));
     }
 
     pub fn has_work(&self) -> bool {

@@ -10,6 +10,7 @@ use lb_common::{
     fragments,
     hash::FlowHash,
     image::{Header, MAX_FLAT_SIZE, PAGE, Table},
+    marks::MarkGroup,
     nat::{Extension, Record, WAYS},
     schedule::Board,
     shared::Shared,
@@ -29,10 +30,11 @@ use super::{
     mapped::{Exclusive, Mapped},
     pins::MapSetDir,
 };
+use crate::sync::derive;
 
 /// As the object and the pins have them.
-pub const NAMES: [&str; 11] = [
-    IMAGE, COUNTERS, BUCKETS, DETAILS, FAILURES, RECORDS, EXTENSIONS, INDEX, FRAGMENTS, TENURE,
+pub const NAMES: [&str; 12] = [
+    IMAGE, COUNTERS, BUCKETS, DETAILS, FAILURES, RECORDS, EXTENSIONS, INDEX, MARKS, FRAGMENTS, TENURE,
     DEFERRED,
 ];
 pub const IMAGE: &str = "image";
@@ -43,6 +45,7 @@ const FAILURES: &str = "failures";
 const RECORDS: &str = "records";
 const EXTENSIONS: &str = "extensions";
 const INDEX: &str = "index";
+const MARKS: &str = "marks";
 const FRAGMENTS: &str = "fragments";
 const TENURE: &str = "tenure";
 const DEFERRED: &str = "deferred";
@@ -58,6 +61,7 @@ pub struct SharedMaps {
     pub counters: Arc<Counters>,
     tracked: Arc<[Mapped; 2]>,
     nat: Arc<[Mapped; 3]>,
+    marks: Arc<Mapped>,
     failures: Arc<Mapped>,
     pub(super) fragments: Arc<Mapped>,
     pub(super) tenure: Arc<Mapped>,
@@ -72,6 +76,7 @@ impl SharedMaps {
                 records: records.shared(),
                 extensions: extensions.shared(),
                 index: index.shared(),
+                marks: self.marks.shared(),
                 now,
             },
             loads: self.counters.loads(),
@@ -110,6 +115,7 @@ impl SharedMaps {
     fn for_balancer(balancer: &Balancer, before: Option<&Self>) -> Result<Self> {
         let columns = columns_of(balancer).count();
         let Sizes { buckets, mut nat } = Sizes::of(balancer.config());
+        let groups = Sizes { buckets, nat }.mark_groups();
         if before.is_some_and(|before| before.sizes().nat.extensions > 1) {
             nat.extensions = nat.records;
         }
@@ -136,6 +142,10 @@ impl SharedMaps {
                     Mapped::of::<Extension>(EXTENSIONS, nat.extensions)?,
                     Mapped::of::<Bucket>(INDEX, nat.index_buckets())?,
                 ]),
+            },
+            marks: match before {
+                Some(before) if before.marks.values() == groups => before.marks.clone(),
+                _ => Arc::new(Mapped::of::<MarkGroup>(MARKS, groups)?),
             },
             failures: match before {
                 Some(before) => before.failures.clone(),
@@ -172,15 +182,20 @@ impl MapSet {
             map.pin(&dir.pin(name))?;
         }
         shared.tenure.pin(&dir.pin(TENURE))?;
+        shared.marks.pin(&dir.pin(MARKS))?;
         // Otherwise, loading the program creates and pins the ring.
         if let Some(before) = before {
             MapData::from_pin(before.dir.pin(DEFERRED))?.pin(dir.pin(DEFERRED))?;
         }
 
         let mut flow_hash = FlowHash::zeroed();
-        match before {
-            Some(before) => flow_hash = image::header(before.image.bytes())?.flow_hash,
-            None => getrandom::fill(bytemuck::bytes_of_mut(&mut flow_hash))
+        match (before, &balancer.config().sync) {
+            (Some(before), _) => flow_hash = image::header(before.image.bytes())?.flow_hash,
+            // NAT picks ports that have room in its own table. With one secret, they do in all.
+            (None, Some(sync)) => {
+                derive(&sync.key, "flow table", bytemuck::bytes_of_mut(&mut flow_hash));
+            }
+            (None, None) => getrandom::fill(bytemuck::bytes_of_mut(&mut flow_hash))
                 .map_err(|error| anyhow!("cannot get a secret for the flow table: {error}"))?,
         }
         // The first size is an estimate, which very long names can exceed.
@@ -211,6 +226,7 @@ impl MapSet {
             counters: Arc::new(Counters::new(open(COUNTERS)?)?),
             tracked: Arc::new([open(BUCKETS)?, open(DETAILS)?]),
             nat: Arc::new([open(RECORDS)?, open(EXTENSIONS)?, open(INDEX)?]),
+            marks: Arc::new(open(MARKS)?),
             failures: Arc::new(open(FAILURES)?),
             tenure: Arc::new(open(TENURE)?),
             fragments: Arc::new(open(FRAGMENTS)?),

@@ -30,6 +30,7 @@ use capture::Capture;
 pub use capture::{CaptureSite, Recorder};
 pub use inheritance::Inheritance;
 pub use kernel::Kernel;
+use lb_common::image::Header;
 use lb_core::{
     columns::Columns, image, network::Network, state::Balancer, status::InterfaceStatus,
 };
@@ -62,6 +63,10 @@ pub struct DataPlane {
 impl DataPlane {
     pub fn shared(&self) -> &Arc<SharedMaps> {
         &self.loaded.maps.shared
+    }
+
+    pub fn header(&self) -> Header {
+        *image::header(self.loaded.maps.image.bytes()).expect("this controller wrote it")
     }
 
     pub fn interfaces(&self, balancer: &Balancer, network: &Network) -> Vec<InterfaceStatus> {

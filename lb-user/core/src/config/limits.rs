@@ -22,6 +22,8 @@ pub const RISE_AND_FALL: u32 = 1_000;
 pub const CONFIG_BYTES: usize = 16 << 20;
 pub const SEED_BYTES: usize = 64 << 10;
 pub const PASSWORD_BYTES: usize = 4_096;
+pub const SYNC_KEY_BYTES: RangeInclusive<usize> = 16..=4_096;
+pub const SYNC_PEERS: usize = 256;
 pub const CA_BYTES: usize = 4 << 20;
 /// For all the arguments of a command together.
 pub const COMMAND_BYTES: usize = 64 << 10;

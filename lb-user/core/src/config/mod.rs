@@ -26,6 +26,7 @@ mod sentinel;
 mod service;
 mod shared;
 mod slots;
+mod sync;
 mod table;
 mod table_size;
 mod tls;
@@ -46,6 +47,7 @@ pub use model::*;
 pub use sentinel::SentinelGroup;
 pub use shared::{SHARED_FOLDER, SharedFiles};
 pub use slots::{Slots, gaps};
+pub use sync::{SyncConfig, SyncKey};
 pub(crate) use top_level::parse_draft;
 pub use top_level::{load, load_draft, parse};
 

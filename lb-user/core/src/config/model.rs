@@ -29,6 +29,7 @@ pub struct Config {
     /// The program first.
     pub notify: Option<Arc<[String]>>,
     pub cluster: Option<Arc<super::ClusterConfig>>,
+    pub sync: Option<super::SyncConfig>,
     /// Sorted by name.
     pub services: Vec<Arc<ServiceConfig>>,
 }
@@ -117,7 +118,7 @@ pub enum Role {
 
 impl BackendConfig {
     /// With the default name and weight.
-    pub(super) fn at(address: IpAddr, port: Option<u16>) -> Self {
+    pub(crate) fn at(address: IpAddr, port: Option<u16>) -> Self {
         let (name, slots) = Default::default();
         let unnamed = Self {
             name,

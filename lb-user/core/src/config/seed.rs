@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{Files, Result, Seed, files::unreadable, limits, value::Value};
 
-const REMEDY: &str = "fill it with `head -c 32 /dev/urandom | base64`";
+pub(super) const REMEDY: &str = "fill it with `head -c 32 /dev/urandom | base64`";
 
 pub(super) fn read(named_by: Value, path: &Path, files: &dyn Files) -> Result<Seed> {
     let limit = limits::SEED_BYTES;
@@ -12,13 +12,17 @@ pub(super) fn read(named_by: Value, path: &Path, files: &dyn Files) -> Result<Se
     if bytes.len() > limit {
         return Err(named_by.error(format!("is over the limit of {} KiB; {REMEDY}", limit >> 10)));
     }
-    // Balancers must agree on a seed even if an editor saved one's copy differently.
-    let secret = match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => text.trim().replace("\r\n", "\n").into_bytes(),
-        (_, _, true) => bytes.trim_ascii().to_vec(),
-    };
+    let secret = trimmed_secret(&bytes);
     if secret.is_empty() {
         return Err(named_by.error(format!("is an empty file; {REMEDY}")));
     }
     Ok(Seed::from_secret(&secret))
+}
+
+/// Balancers must agree on a secret even if an editor saved one's copy differently.
+pub(super) fn trimmed_secret(bytes: &[u8]) -> Vec<u8> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => text.trim().replace("\r\n", "\n").into_bytes(),
+        (_, _, true) => bytes.trim_ascii().to_vec(),
+    }
 }

@@ -9,7 +9,7 @@ use super::{
     catalog::Catalog,
     cluster, command,
     files::{Reader, SingleFile},
-    limits, seed, slots,
+    limits, seed, slots, sync,
     table::Table,
     value::Value,
     vocabulary, web,
@@ -64,6 +64,8 @@ pub fn load_draft(path: &Path, files: &dyn Files) -> Result<Config> {
         seed::read(value, &path, files)
     })?;
 
+    let sync = root.get("sync").map(|value| sync::read(value, cluster.is_some())).transpose()?;
+
     let (mut named, mut strays) = (document.named.take(), Vec::new());
     for entry in root.get("include").into_iter().flat_map(Value::items) {
         for document in reader.included_files(entry)? {
@@ -95,6 +97,7 @@ pub fn load_draft(path: &Path, files: &dyn Files) -> Result<Config> {
         max_flows,
         notify,
         cluster,
+        sync,
         services,
     })
 }

@@ -22,9 +22,10 @@ pub(super) const TOP_LEVEL: Keys = Keys {
         "max_flows",
         "notify",
         "cluster",
+        "sync",
         "service",
     ],
-    unsupported: &["sync"],
+    unsupported: &[],
 };
 
 pub(super) const INCLUDED_FILE: Keys =
@@ -48,6 +49,9 @@ pub(super) const CLUSTER: Keys = Keys {
     ],
     unsupported: &[],
 };
+
+pub(super) const SYNC: Keys =
+    Keys { place: "in [sync]", known: &["listen", "key_file", "peers"], unsupported: &[] };
 
 pub(super) const SERVICE: Keys = Keys {
     place: "in a service",
@@ -143,7 +147,7 @@ impl Keys {
             format!("cannot be {place}, which holds only services; move it to the main file")
         } else if TOP_LEVEL.known.contains(&key) && *self == SHARED_FILE {
             format!("cannot be {place}; move it to each member's own file")
-        } else if TOP_LEVEL.known.contains(&key) && *self == CLUSTER {
+        } else if TOP_LEVEL.known.contains(&key) && [CLUSTER, SYNC].contains(self) {
             format!("cannot be {place}; move it up, above the first table of the file")
         } else if TOP_LEVEL.known.contains(&key) {
             format!(

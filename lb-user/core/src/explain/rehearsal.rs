@@ -6,6 +6,7 @@ use std::cell::{Cell, OnceCell};
 use lb_common::{
     counters::CounterId,
     image::Lane,
+    marks::{MarkGroup, Marks},
     nat::{Extension, NatTable, Record},
     schedule::Board,
     shared::Shared,
@@ -53,6 +54,12 @@ impl<T: Clone> Copies<T> {
 
     fn within(&self, index: u32, originals: &[T]) -> Option<&T> {
         self.of(index, originals.get(index as usize)?)
+    }
+}
+
+impl Marks for Rehearsal<'_> {
+    fn group(&self, _: u32) -> Option<&MarkGroup> {
+        None
     }
 }
 

@@ -1,13 +1,15 @@
 //! The controller's work on the tables of flows, which it does while packets use them. Slots
 //! that move record in one, and NAT keeps its own.
 
+mod lifetime;
 mod list;
 mod loads;
 mod nat;
 mod sweep;
 mod tracked;
 
-use lb_common::{counters::Counter, flow::Family, nat::WAYS, tracking::CELLS};
+use lb_common::{counters::Counter, flow::Family, marks::Position, nat::WAYS, tracking::CELLS};
+pub(crate) use lifetime::Lifetime;
 pub use list::{FlowFilter, FlowList, TrackedFlow};
 pub use nat::Translations;
 pub(crate) use sweep::LaneCensus;
@@ -60,6 +62,10 @@ impl Sizes {
             buckets: if tracks(config) { entries / CELLS as u32 } else { 1 },
             nat: NatSizes { records, extensions: if has_ipv6 { records } else { 1 } },
         }
+    }
+
+    pub fn mark_groups(self) -> u32 {
+        Position::groups_for(self.nat.records.max(self.buckets * CELLS as u32))
     }
 
     /// Flows that the tables in use hold between them.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use lb_common::{
     flow::Flow,
     image::Header,
+    marks::{MarkGroup, Marks},
     nat::{Extension, Found, Link, Links, NatTable, Record, Set, State, WAYS},
     schedule::Effect,
     tracking::{Bucket, Tick},
@@ -17,7 +18,15 @@ pub struct Translations<'a> {
     pub records: &'a [Record],
     pub extensions: &'a [Extension],
     pub index: &'a [Bucket],
+    /// Of both tables.
+    pub marks: &'a [MarkGroup],
     pub now: Now,
+}
+
+impl Marks for Translations<'_> {
+    fn group(&self, index: u32) -> Option<&MarkGroup> {
+        self.marks.group(index)
+    }
 }
 
 impl NatTable for Translations<'_> {
@@ -40,7 +49,7 @@ impl NatTable for Translations<'_> {
 
 impl Translations<'_> {
     /// The records that hold a finished flow, expired or not.
-    pub(super) fn flows(&self, records: Range<usize>) -> impl Iterator<Item = Found<'_>> {
+    pub(crate) fn flows(&self, records: Range<usize>) -> impl Iterator<Item = Found<'_>> {
         let all = records.filter_map(|index| Found::at(self, index as u32));
         all.filter(|found| found.state.is_present() && !found.state.is_busy())
     }
@@ -49,7 +58,7 @@ impl Translations<'_> {
         self.flows(0..self.records.len())
     }
 
-    pub(super) fn is_expired(&self, found: &Found) -> bool {
+    pub(crate) fn is_expired(&self, found: &Found) -> bool {
         found.age(self.now.hz.0).is_expired(self.now())
     }
 

@@ -59,7 +59,7 @@ pub(crate) struct LaneCensus {
 
 #[derive(Clone, Copy, PartialEq)]
 enum SlotCensus {
-    /// Moving or settled, or in a lane that always records.
+    /// Moving, disputed or settled, or in a lane that always records.
     Other,
     Held,
     HeldAndOccupied,
@@ -70,7 +70,7 @@ impl LaneCensus {
         let state = &service.state;
         let mut slots = Vec::new();
         if lane.recording == Recording::OnChange {
-            for held in lane.unsettled.iter().filter(|slot| !slot.is_moving(&state.table)) {
+            for held in lane.unsettled.iter().filter(|slot| !slot.records(&state.table)) {
                 slots.resize(state.table.len(), SlotCensus::Other);
                 slots[held.slot as usize] = SlotCensus::Held;
             }
@@ -83,6 +83,12 @@ impl LaneCensus {
 
     fn is_cut(&self, (number, generation): (Number, u8)) -> bool {
         self.generations.get(number.index()) != Some(&Some(generation))
+    }
+
+    fn occupy(&mut self, slot: u32) {
+        if let Some(slot @ SlotCensus::Held) = self.slots.get_mut(slot as usize) {
+            *slot = SlotCensus::HeldAndOccupied;
+        }
     }
 
     pub fn is_occupied(&self, slot: u32) -> bool {
@@ -220,10 +226,13 @@ impl Sweep {
         if let Some(flows) = lane.flows.get_mut(number.index()) {
             *flows += 1;
         }
-        if let Some(slot @ SlotCensus::Held) =
-            slot.and_then(|slot| lane.slots.get_mut(slot as usize))
-        {
-            *slot = SlotCensus::HeldAndOccupied;
+        slot.inspect(|slot| lane.occupy(*slot));
+    }
+
+    /// For a slot that has been given a peer's entry, perhaps where the sweep has been already.
+    pub fn expect_entry(&mut self, lane: u32, slot: u32) {
+        if let Some(&(service, nth)) = self.lanes.get(&lane) {
+            self.census.services[service].lanes[nth].occupy(slot);
         }
     }
 

@@ -17,7 +17,7 @@ pub struct FlowTable<'a> {
 
 impl<'a> FlowTable<'a> {
     /// The cells that hold a finished entry.
-    pub(super) fn entries(self, buckets: Range<usize>) -> impl Iterator<Item = Cell<'a>> {
+    pub(crate) fn entries(self, buckets: Range<usize>) -> impl Iterator<Item = Cell<'a>> {
         (self.buckets[buckets.clone()].iter().zip(&self.details[buckets]))
             .filter(|(bucket, _)| bucket.iter().fold(0, |any, word| any | word.load()) != 0)
             .flat_map(|(bucket, details)| (0..CELLS).map(|index| Cell::new(bucket, details, index)))

@@ -199,6 +199,7 @@ fn write_directory(
     let is_shared = lanes.filter(|lane| lane.recording == Recording::Nat).count() > 1;
     let directory = Directory {
         nat: NatDirectory { is_shared: is_shared.into(), ..nat },
+        is_synced: balancer.config().sync.is_some().into(),
         slot_hash: slot_hash(seed),
         manifest: block.start + head + index.size(),
         manifest_length: manifest.len() as u64,

@@ -2,7 +2,7 @@
 //! its unsettled slots' clocks. The manifest follows, NAT's source addresses, QUIC's IDs, and
 //! the scheduler's tables.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use bytemuck::Zeroable;
 use lb_common::{
@@ -23,6 +23,7 @@ use super::{
 };
 use crate::{
     config::{Hash, Protocol, Scheduler, ServiceConfig, WhenDown},
+    flows::Lifetime,
     state::{LaneState, Recording, Service, Unsettled},
     time::Hz,
 };
@@ -161,7 +162,7 @@ impl<'a> ServiceBlock<'a> {
                 let schedule = schedule.write(bytes, start, protocol, lane.lone != 0);
                 let server_ids = ids.as_ref().map(|ids| ids.write(bytes, block.start + ids_start));
                 let extras = Extras {
-                    schedule: Schedule { sticky: self.sticky(&lane), ..schedule },
+                    schedule: Schedule { sticky: self.sticky(protocol), ..schedule },
                     key: self.key_rule(),
                     reserved: 0,
                     server_ids: server_ids.unwrap_or(Zeroable::zeroed()),
@@ -174,12 +175,9 @@ impl<'a> ServiceBlock<'a> {
         Ok(Placed { _service: self.service.clone(), block, manifest, lanes, is_new: true })
     }
 
-    fn sticky(&self, lane: &Lane) -> Sticky {
-        let sticky = self.service.state.sticky_lane.zip(self.service.config.sticky);
-        sticky.map_or(Sticky::zeroed(), |(id, time)| Sticky {
-            lane: id,
-            life: self.hz.ticks(time) as u32 + (1 << lane.epoch_shift),
-        })
+    fn sticky(&self, protocol: Protocol) -> Sticky {
+        let life = Lifetime::of(&self.service.config, protocol, self.hz).sticky_life;
+        self.service.state.sticky_lane.map_or(Sticky::zeroed(), |lane| Sticky { lane, life })
     }
 
     fn key_rule(&self) -> KeyRule {
@@ -191,23 +189,16 @@ impl<'a> ServiceBlock<'a> {
     }
 
     fn lane(&self, state: &LaneState, slots: Lane) -> Lane {
-        /// How long NAT waits for the reply to a datagram that stands alone.
-        const LONE_LIFE: Duration = Duration::from_secs(10);
-        let idle = self.service.config.idle_timeout.of(state.protocol);
-        let lone = idle.is_zero();
-        let idle = self.hz.ticks(if lone { LONE_LIFE } else { idle }) as u32;
-        // An epoch is between a 32nd and an 8th of the timeout. An entry may miss the packets
-        // of one epoch, so it lives that much longer.
-        // A client's stickiness is renewed with its flows, so it may need them shorter.
-        let sticky = self.service.config.sticky.map_or(idle, |time| self.hz.ticks(time) as u32);
-        let epoch_shift = (idle.min(sticky) / 8).max(1).ilog2() & !1;
+        let lone = self.service.config.idle_timeout.of(state.protocol).is_zero();
+        let Lifetime { life, epoch_shift, .. } =
+            Lifetime::of(&self.service.config, state.protocol, self.hz);
         Lane {
             always: if state.recording == Recording::Always { Slot::HELD } else { 0 },
             id: state.id,
-            life: idle + (1 << epoch_shift),
+            life,
             counters: self.service.state.counters(),
             backends: self.service.state.members.len() as u16,
-            epoch_shift: epoch_shift as u8,
+            epoch_shift,
             header_length: if state.protocol == Protocol::Tcp { 20 } else { 8 },
             protocol: state.protocol.number(),
             traits: traits(&self.service.config, state),
@@ -227,8 +218,10 @@ fn write_slots(bytes: &mut [u8], lane: &Lane, table: &[Number], unsettled: &[Uns
         _ => {
             let slots = slice_mut(bytes, lane.table, table.len());
             narrow(slots, table, u32::from);
-            for &Unsettled { slot, previous, .. } in unsettled {
-                slots[slot as usize] = Slot::unsettled(table[slot as usize], previous).0;
+            for it in unsettled {
+                let records = if it.is_disputed() { Slot::MOVING } else { 0 };
+                slots[it.slot as usize] =
+                    Slot::unsettled(table[it.slot as usize], it.previous).0 | records;
             }
         }
     }

@@ -28,6 +28,7 @@ impl Offline {
         let balancer = balancer.step(&world, world.moment(), Scope::All);
         let buckets = Sizes::of(balancer.config()).buckets;
         (world.buckets, world.details) = (empty(buckets), empty(buckets));
+        world.marks = empty(Sizes::of(balancer.config()).mark_groups());
         let columns = Columns::used_by(balancer.services().iter().map(|service| &service.state));
         world.loads = empty(columns.count() + Self::SPARE_COLUMNS);
         let mut offline = Self { memory: Memory::holding(&balancer, secret), world, balancer };

@@ -10,6 +10,7 @@ use std::{
 use lb_common::{
     counters::{Counter, CounterId},
     image::Lane,
+    marks::{MarkGroup, Marks},
     schedule::{Board, Load},
     shared::Shared,
     tracking::{Bucket, Details, Tick, Tracker},
@@ -24,6 +25,7 @@ use crate::{
     health::Health,
     itinerary::Routed,
     network::{Network, NextHop, NoPath},
+    sync::SlotClocks,
     table::Portion,
     time::{Hz, Moment, Now},
 };
@@ -42,12 +44,29 @@ pub struct World {
     pub packets: u64,
     pub buckets: Vec<Bucket>,
     pub details: Vec<Details>,
+    pub marks: Vec<MarkGroup>,
     pub loads: Vec<Counter>,
     /// The image's ladders, at the same offsets.
     pub(super) rungs: Vec<Bucket>,
     random: RefCell<Option<fastrand::Rng>>,
     failures: RefCell<FxHashMap<u32, u64>>,
     pub network: Network,
+}
+
+impl Marks for World {
+    fn group(&self, index: u32) -> Option<&MarkGroup> {
+        self.marks.group(index)
+    }
+}
+
+impl SlotClocks for World {
+    fn restarted(&self, cell: u32) -> Moment {
+        self.failed_record(cell)
+    }
+
+    fn restart(&self, cell: u32, at: Moment) {
+        self.failures.borrow_mut().insert(cell, at.0);
+    }
 }
 
 impl Tracker for World {
@@ -68,7 +87,7 @@ impl Tracker for World {
     }
 
     fn restart_clock(&self, cell: u32) {
-        self.failures.borrow_mut().insert(cell, self.now);
+        self.restart(cell, Moment(self.now));
     }
 }
 

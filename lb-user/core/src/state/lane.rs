@@ -23,6 +23,25 @@ pub struct LaneState {
     /// are listed.
     #[serde(skip)]
     pub(crate) unsettled: Arc<[Unsettled]>,
+    #[serde(skip)]
+    pub(super) accord: Accord,
+}
+
+/// Where the peers send each slot's flows. A slot is **disputed**, and records them all, unless
+/// every peer sends them to its `current`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Accord {
+    /// The disputes stay as the last controller left them.
+    #[default]
+    Unheard,
+    Alone,
+    /// By slot: the backend that is both `current` and `previous` at every peer, or
+    /// [`Accord::NONE`].
+    With(Arc<[Number]>),
+}
+
+impl Accord {
+    pub const NONE: Number = Number(u16::MAX);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,21 +62,35 @@ pub struct Unsettled {
     since: u64,
     pub slot: u32,
     pub previous: Number,
-    reserved: u16,
+    disputed: u16,
 }
 
 impl Unsettled {
     fn new(slot: usize, previous: Number, since: Moment) -> Self {
-        Self { since: since.0, slot: slot as u32, previous, reserved: 0 }
+        Self { since: since.0, slot: slot as u32, previous, disputed: 0 }
     }
 
     pub fn is_moving(&self, table: &[Number]) -> bool {
         self.previous != table[self.slot as usize]
     }
+
+    pub fn is_disputed(&self) -> bool {
+        self.disputed != 0
+    }
+
+    pub(crate) fn records(&self, table: &[Number]) -> bool {
+        self.is_moving(table) || self.is_disputed()
+    }
+
+    pub(crate) fn since(&self) -> Moment {
+        Moment(self.since)
+    }
 }
 
 /// Time for a start or a reload to come into force, if it must load a program.
 const SLOW_SWITCH: Duration = Duration::from_secs(1);
+/// Time for a peer to hear of a change, and for its answer to come.
+const PEERS_DELAY: Duration = Duration::from_secs(1);
 
 /// A change of table, or none, at some time.
 pub(super) struct Change<'a, F> {
@@ -68,13 +101,21 @@ pub(super) struct Change<'a, F> {
     pub idle_timeout: Duration,
     /// Whether it comes into force at once. If not, no clock runs out, and new ones start late.
     pub is_prompt: bool,
+    pub is_synced: bool,
     pub facts: &'a F,
     pub now: Now,
 }
 
 impl LaneState {
     pub(super) fn new(id: u32, protocol: Protocol, recording: Recording) -> Self {
-        Self { id, protocol, recording, learning: None, unsettled: Arc::default() }
+        Self {
+            id,
+            protocol,
+            recording,
+            learning: None,
+            unsettled: Arc::default(),
+            accord: Accord::Unheard,
+        }
     }
 
     /// The same lane, recording otherwise. Any slot may have entries after `Always`.
@@ -95,7 +136,7 @@ impl LaneState {
             (_, Recording::Always, _) => self.learning,
             _ => None,
         };
-        Self { recording, learning, unsettled, ..*self }
+        Self { recording, learning, unsettled, accord: self.accord.clone(), ..*self }
     }
 
     /// Whether a datagram without an entry may be of an old flow, and so must go by its slot.
@@ -109,7 +150,14 @@ impl LaneState {
         if matches!(self.recording, Recording::Never | Recording::Nat) {
             return Moment::NEVER;
         }
-        let idle = now.hz.ticks(change.idle_timeout);
+        let mut idle = now.hz.ticks(change.idle_timeout);
+        if change.is_synced {
+            // A peer tells of a flow once in an epoch, and begins to record a moment late.
+            idle += idle / 8 + now.hz.ticks(PEERS_DELAY);
+        }
+        if !change.is_synced {
+            self.accord = Accord::Alone;
+        }
         let start = if is_prompt { now.moment } else { now.hz.after(now.moment, SLOW_SWITCH) };
         self.learning.take_if(|since| is_prompt && since.0 + idle < now.moment.0);
         let mut due = self.learning.map_or(Moment::NEVER, |since| Moment(since.0 + idle + 1));
@@ -134,8 +182,13 @@ impl LaneState {
             if moving {
                 due = due.min(Moment(slot.since + idle + 1));
             }
+            slot.disputed = u16::from(match self.disputes() {
+                Accord::Unheard => slot.is_disputed(),
+                Accord::Alone => false,
+                Accord::With(agreed) => agreed[slot.slot as usize] != current,
+            });
             // A slot that leaves a cut backend straight from settled has no entries to hold.
-            if moving || (was_unsettled && self.recording == Recording::OnChange) {
+            if slot.records(new) || (was_unsettled && self.recording == Recording::OnChange) {
                 next.push(slot);
             }
         }
@@ -145,29 +198,81 @@ impl LaneState {
         due
     }
 
-    /// In order, the unsettled slots and those that the change unsettles, and which each is.
+    /// A lane that records every flow has nothing to dispute.
+    fn disputes(&self) -> &Accord {
+        if self.recording == Recording::Always { &Accord::Alone } else { &self.accord }
+    }
+
+    /// In order, the unsettled slots and those that the change or a dispute unsettles, and which
+    /// each is.
     fn with_changed(&self, old: &[Number], new: &[Number], now: Moment) -> Vec<(Unsettled, bool)> {
+        let agreed = match self.disputes() {
+            Accord::With(agreed) => agreed,
+            _ => new,
+        };
+        let is_same = std::ptr::eq(old, new) && std::ptr::eq(agreed, new);
+        let all = old.iter().zip(new).zip(agreed).enumerate();
+        let changed = all.take(if is_same { 0 } else { usize::MAX });
+        let changed = changed.filter(|(_, ((old, new), agreed))| old != new || agreed != new);
+        self.merged(changed.map(|(index, ((&before, _), _))| Unsettled::new(index, before, now)))
+    }
+
+    /// In order, the unsettled slots and those of `others` that are not, and which each is.
+    fn merged(&self, others: impl Iterator<Item = Unsettled>) -> Vec<(Unsettled, bool)> {
         let mut listed = self.unsettled.iter().map(|slot| (*slot, true)).peekable();
         let mut slots = Vec::new();
-        if !std::ptr::eq(old, new) {
-            for (index, (&before, _)) in
-                old.iter().zip(new).enumerate().filter(|(_, (a, b))| a != b)
-            {
-                slots.extend(std::iter::from_fn(|| {
-                    listed.next_if(|(slot, _)| slot.slot as usize <= index)
-                }));
-                if slots.last().is_none_or(|(slot, _)| slot.slot as usize != index) {
-                    slots.push((Unsettled::new(index, before, now), false));
-                }
+        for other in others {
+            slots
+                .extend(std::iter::from_fn(|| listed.next_if(|(slot, _)| slot.slot <= other.slot)));
+            if slots.last().is_none_or(|(slot, _)| slot.slot != other.slot) {
+                slots.push((other, false));
             }
         }
         slots.extend(listed);
         slots
     }
 
+    /// Holds those of `slots`, which are in order, that are settled.
+    pub(super) fn hold(
+        &mut self,
+        slots: impl Iterator<Item = usize>,
+        table: &[Number],
+        now: Moment,
+    ) {
+        let all = self.merged(slots.map(|slot| Unsettled::new(slot, table[slot], now)));
+        if all.len() != self.unsettled.len() {
+            self.unsettled = all.into_iter().map(|(slot, _)| slot).collect();
+        }
+    }
+
+    /// Gives each slot the `previous` and the clock that `past` has for it, if any.
+    pub(super) fn inherit(
+        &mut self,
+        table: &[Number],
+        past: impl Fn(usize) -> Option<(Number, Moment)>,
+    ) {
+        let differs =
+            |slot: &usize| past(*slot).is_some_and(|(previous, _)| previous != table[*slot]);
+        self.hold((0..table.len()).filter(differs), table, Moment(0));
+        let inherit = |slot: &Unsettled| match past(slot.slot as usize) {
+            Some((previous, since)) if previous != slot.previous => {
+                Unsettled { previous, since: since.0, ..*slot }
+            }
+            _ => *slot,
+        };
+        self.unsettled = self.unsettled.iter().map(inherit).collect();
+    }
+
+    /// Whether an entry in this slot is sure to be followed, whatever a sweep under way finds.
+    pub(crate) fn is_recording(&self, slot: u32, table: &[Number]) -> bool {
+        let listed = self.unsettled.binary_search_by_key(&slot, |listed| listed.slot);
+        self.recording == Recording::Always
+            || listed.is_ok_and(|nth| self.unsettled[nth].records(table))
+    }
+
     /// Settles the held slots for which `occupied` is false.
     pub(super) fn settle(&mut self, table: &[Number], occupied: impl Fn(u32) -> bool) {
-        let stays = |slot: &&Unsettled| slot.is_moving(table) || occupied(slot.slot);
+        let stays = |slot: &&Unsettled| slot.records(table) || occupied(slot.slot);
         if !self.unsettled.iter().all(|slot| stays(&slot)) {
             self.unsettled = self.unsettled.iter().filter(stays).copied().collect();
         }

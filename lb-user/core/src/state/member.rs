@@ -107,6 +107,9 @@ pub struct Member {
     cuts: [Cut; 2],
     /// Whether it is known to have no flows.
     pub(crate) empty: bool,
+    /// It is removed, but a peer may hand over connections that are on it.
+    #[serde(skip)]
+    pub(super) is_used_by_peer: bool,
     pub condition: Condition,
     pub since: SystemTime,
 }
@@ -176,6 +179,7 @@ impl Member {
             failing: None,
             cuts: Default::default(),
             empty: true,
+            is_used_by_peer: false,
             condition: Condition::Down,
             since: now.wall,
         }

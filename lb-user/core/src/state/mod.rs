@@ -7,6 +7,7 @@ mod drain;
 mod lane;
 mod member;
 mod migration;
+mod peers;
 mod plan;
 mod pool;
 mod reload;
@@ -18,7 +19,7 @@ use std::{net::IpAddr, sync::Arc};
 pub use blueprint::Blueprint;
 pub use drain::{Drains, Selection, UnknownName};
 pub(crate) use lane::Recording;
-pub use lane::{LaneState, Unsettled};
+pub use lane::{Accord, LaneState, Unsettled};
 pub use member::{Condition, Member};
 pub use migration::Migration;
 pub use plan::{Plan, ServicePlan};
@@ -104,7 +105,7 @@ impl Balancer {
                 Scope::Deadlines => false,
             };
             if (is_due || is_covered)
-                && let Some(stepped) = service.step(&self.config().interfaces, facts, now, scope)
+                && let Some(stepped) = service.step(self.config(), facts, now, scope)
             {
                 *service = Arc::new(stepped);
             }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     columns::Counts,
-    config::{At, Listen, Role, Scheduler, ServiceConfig},
+    config::{At, Config, Listen, Role, Scheduler, ServiceConfig},
     facts::Facts,
     flows::LaneCensus,
     table::{Fills, Portion},
@@ -105,17 +105,21 @@ impl Service {
     /// `None` if nothing changes.
     pub(super) fn step(
         &self,
-        interfaces: &[At<String>],
+        Config { interfaces, sync, .. }: &Config,
         facts: &impl Facts,
         now: Now,
         scope: Scope,
     ) -> Option<Self> {
         let is_prompt = !matches!(scope, Scope::Configuration);
-        let mut next = self.clone();
+        let (mut next, is_synced) = (self.clone(), sync.is_some());
+        for member in next.state.members.iter_mut().flatten() {
+            member.is_used_by_peer &= is_synced;
+        }
         next.observe(interfaces, facts, scope);
         next.due = next.advance_members(now);
         next.draw_table();
-        next.due = next.due.min(next.advance_lanes(&self.state.table, facts, now, is_prompt));
+        next.due =
+            next.due.min(next.advance_lanes(&self.state.table, facts, now, is_prompt, is_synced));
 
         let same = next.state.members == self.state.members
             && next.drawn_for == self.drawn_for
@@ -206,6 +210,7 @@ impl Service {
         facts: &impl Facts,
         now: Now,
         is_prompt: bool,
+        is_synced: bool,
     ) -> Moment {
         let ServiceState { lanes, members, table, .. } = &mut self.state;
         let dues = lanes.iter_mut().map(|lane| {
@@ -220,6 +225,7 @@ impl Service {
                 cut: &cut,
                 idle_timeout,
                 is_prompt,
+                is_synced,
                 facts,
                 now,
             })
@@ -257,7 +263,7 @@ impl Service {
                 member.update_condition(now);
             }
             // Nothing names its number now, so another backend may have it.
-            place.take_if(|member| member.empty && member.is_removed());
+            place.take_if(|member| member.empty && member.is_removed() && !member.is_used_by_peer);
         }
         let last_used = members.iter().rposition(Option::is_some);
         members.truncate(last_used.unwrap_or(0) + 1);

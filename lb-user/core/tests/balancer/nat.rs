@@ -10,7 +10,7 @@ use lb_common::{
     counters::DropReason,
     flow::{Family, Flow, Ports, TCP, flags::*},
     image::{Image, Number},
-    nat::{NatTable, Offer, Record, Reply, Request, Search, Signals, Translation},
+    nat::{Offer, Record, Reply, Request, Search, Signals, Translation},
     schedule::Effect,
     tracking::Bucket,
 };
@@ -76,6 +76,7 @@ impl Table {
             records: &self.records,
             extensions: &[],
             index: &self.index,
+            marks: &rig.world.marks,
             now: rig.world.moment(),
         };
         View { image: rig.image(), table }
@@ -133,7 +134,7 @@ impl View<'_> {
             effect: Effect::default(),
         };
         let reply = Reply::look(&self.image, self.image.directory()?, TCP, &self.table, &mut out)?;
-        reply.follow(&tcp, self.table.now(), &mut out.effect);
+        reply.follow(&tcp, self.image.directory().unwrap(), &self.table, &mut out.effect);
         Some(out.flow)
     }
 

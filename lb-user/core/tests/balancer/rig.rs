@@ -179,8 +179,13 @@ impl Rig {
         let (mut sweep, first) =
             self.sweep.take().unwrap_or_else(|| (Sweep::new(&self.balancer), 0));
         let end = first.saturating_add(buckets).min(self.world.buckets.len());
-        let nat =
-            Translations { records: &[], extensions: &[], index: &[], now: self.world.moment() };
+        let nat = Translations {
+            records: &[],
+            extensions: &[],
+            index: &[],
+            marks: &[],
+            now: self.world.moment(),
+        };
         sweep.run(
             &self.balancer,
             Tables { tracked: self.world.flows(), nat, loads: &self.world.loads },

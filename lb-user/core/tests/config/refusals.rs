@@ -122,12 +122,6 @@ fn other_service_keys() {
 }
 
 #[test]
-fn what_is_not_built_is_never_ignored() {
-    let expected = "not supported by this version";
-    assert_refused(parse("interface = 'a'\n[sync]"), "turnout.toml:2", expected);
-}
-
-#[test]
 fn whole_files() {
     let web = file_with("");
     let wide = "[service.all]\nlisten = '192.0.2.10:1-99'\nforward = 'l2'\nbackends = '10.0.0.1'";

@@ -6,6 +6,7 @@ use lb_common::key;
 use lb_core::{
     state::Condition,
     status::{BackendStatus, InterfaceStatus, PacketStatus, SHORTAGES, ServiceStatus, Status},
+    sync::{PeerState, PeerStatus, SyncStatus},
 };
 
 use super::units::{age, bits, short};
@@ -44,7 +45,28 @@ fn host(status: &Status) -> String {
     ));
     lines.extend(drops(&status.drops));
     lines.push(format!("flow table: {} of {} entries", flows.entries, flows.capacity));
+    lines.extend(status.sync.iter().flat_map(sync));
     lines.join("\n")
+}
+
+fn sync(sync: &SyncStatus) -> Vec<String> {
+    let waiting = if sync.ready { "" } else { ", waiting for the peers' flows" };
+    let mut lines = vec![format!("sync on {}: {} entries sent{waiting}", sync.listen, sync.sent)];
+    for PeerStatus { address, state, reason, received, unstored } in &sync.peers {
+        let paint = match state {
+            PeerState::Synced => GOOD,
+            PeerState::Connecting | PeerState::Copying => DOUBTFUL,
+            _ => BAD,
+        };
+        let note = reason.clone().unwrap_or_else(|| format!("{received} entries received"));
+        lines.push(format!("  peer {address}: {}, {note}", paint.paint(state.name())));
+        if *unstored > 0 {
+            lines.push(DOUBTFUL.paint(format!("    {unstored} found no room; raise `max_flows`")));
+        }
+    }
+    let refusal = |host| BAD.paint(format!("  refused {host}, which has the wrong key"));
+    lines.extend(sync.wrong_key_from.iter().map(refusal));
+    lines
 }
 
 fn drops(drops: &BTreeMap<String, u64>) -> Option<String> {

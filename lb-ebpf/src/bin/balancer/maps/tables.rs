@@ -4,6 +4,7 @@ use aya_ebpf::{btf_maps::Array, macros::btf_map};
 use lb_common::{
     fragments,
     image::Lane,
+    marks::{MarkGroup, Marks},
     nat::{Extension, NatTable, Record},
     shared::Shared,
     tracking::{Bucket, Details, Tick, Tracker},
@@ -80,6 +81,23 @@ impl NatTable for Translations {
     #[inline(always)]
     fn index(&self, bucket: u32) -> Option<&Bucket> {
         shared(&INDEX, bucket)
+    }
+}
+
+#[btf_map(name = "marks")]
+static MARKS: Array<[u64; size_of::<MarkGroup>() / 8], 1> = Array::new();
+
+impl Marks for FlowTable {
+    #[inline(always)]
+    fn group(&self, index: u32) -> Option<&MarkGroup> {
+        shared(&MARKS, index)
+    }
+}
+
+impl Marks for Translations {
+    #[inline(always)]
+    fn group(&self, index: u32) -> Option<&MarkGroup> {
+        shared(&MARKS, index)
     }
 }
 

@@ -20,7 +20,7 @@ use lb_common::{
     flow::{Flow, TCP},
     headers::Headers,
     image::{Backend, Directory, Exit, Image, Lane, Number, ReturnRoute, Tag},
-    nat::{NatTable, Record, Reply, Request, Stale},
+    nat::{Record, Reply, Request, Stale},
     slow::Errand,
 };
 pub use open::open;
@@ -132,7 +132,7 @@ fn reply<M: Mapped>(
     }
     let staleness = reply.staleness(&packet.tcp, &mut out.effect);
     if staleness.is_none() {
-        reply.follow(&packet.tcp, Translations.now(), &mut out.effect);
+        reply.follow(&packet.tcp, directory, &Translations, &mut out.effect);
     }
     steer::settle::<M>(frame, reply.lane, &out.flow, out.effect, subject);
     match staleness {

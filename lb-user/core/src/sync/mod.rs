@@ -1,0 +1,101 @@
+//! Sharing flows with other balancers. Each subscribes to every other, and is told of its
+//! services and of the entries that its packets write:
+//!
+//! ```text
+//! state --> Local --+--> Outbox ==reports==> Inbox --+--> tables
+//! tables, marks ----+           <=requests=          +--> PeerNews --> state
+//! ```
+//!
+//! The slot rules keep every connection in the flow table or on its slot's `previous`. They hold
+//! across balancers because a slot records all its flows wherever it is
+//! [disputed](crate::state::Accord), and every record travels.
+
+mod clock;
+mod exchange;
+mod inbox;
+mod local;
+mod nat;
+mod news;
+mod outbox;
+mod remote;
+mod status;
+mod tracked;
+pub mod wire;
+
+use std::net::{IpAddr, SocketAddr};
+
+pub use exchange::Exchange;
+use ipnet::IpNet;
+use lb_common::{image::Header, shared::Shared};
+pub use news::{BusyBackends, PeerNews};
+pub(crate) use news::{Guests, Past};
+pub use status::{PeerState, PeerStatus, SyncStatus};
+pub use wire::Endpoint;
+
+use crate::{
+    columns::Counts,
+    config::{Config, can_be_backend},
+    flows::Tables,
+    network::Network,
+    time::{Moment, Now},
+};
+
+/// Where the peers can reach this balancer. If it listens on every address, that is the first of
+/// its interfaces' that is no service's, since those may move.
+pub fn own_address(config: &Config, network: &Network) -> Option<SocketAddr> {
+    let listen = *config.sync.as_ref()?.listen;
+    if !listen.ip().is_unspecified() {
+        return Some(listen);
+    }
+    let floats = |address: &IpAddr| {
+        config
+            .services
+            .iter()
+            .any(|service| service.listens.iter().any(|it| it.address == *address))
+    };
+    let links = config.interfaces.iter().filter_map(|name| network.link_named(name));
+    let addresses = links.flat_map(|(_, link)| &link.subnets).map(IpNet::addr);
+    let usable = addresses.filter(|it| it.is_ipv4() == listen.is_ipv4() && can_be_backend(*it));
+    Some((usable.min_by_key(floats)?, listen.port()).into())
+}
+
+/// What packets write, as it is now.
+#[derive(Clone, Copy)]
+pub struct Store<'a> {
+    pub tables: Tables<'a>,
+    pub header: &'a Header,
+    pub clocks: &'a dyn SlotClocks,
+    pub counts: &'a dyn Counts,
+}
+
+impl Store<'_> {
+    pub fn now(&self) -> Now {
+        self.tables.nat.now
+    }
+}
+
+/// When failed records last restarted slots' clocks, by failure cell.
+pub trait SlotClocks {
+    fn restarted(&self, cell: u32) -> Moment;
+    fn restart(&self, cell: u32, at: Moment);
+}
+
+impl SlotClocks for &[Shared] {
+    fn restarted(&self, cell: u32) -> Moment {
+        Moment(self[cell as usize].load())
+    }
+
+    fn restart(&self, cell: u32, at: Moment) {
+        self[cell as usize].store(at.0);
+    }
+}
+
+/// Whether an entry is sent because a packet has just written it, or in a copy of the table.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum Occasion {
+    Packet,
+    Copy,
+}
+
+/// The table has no room for a peer's entry.
+struct NoRoom;
