@@ -34,8 +34,8 @@ use crate::sync::derive;
 
 /// As the object and the pins have them.
 pub const NAMES: [&str; 12] = [
-    IMAGE, COUNTERS, BUCKETS, DETAILS, FAILURES, RECORDS, EXTENSIONS, INDEX, MARKS, FRAGMENTS, TENURE,
-    DEFERRED,
+    IMAGE, COUNTERS, BUCKETS, DETAILS, FAILURES, RECORDS, EXTENSIONS, INDEX, MARKS, FRAGMENTS,
+    TENURE, DEFERRED,
 ];
 pub const IMAGE: &str = "image";
 pub const COUNTERS: &str = "counters";

@@ -34,6 +34,7 @@ use tokio::{
 pub use self::paths::Paths;
 use self::{journey::Journey, paths::Outlook, ping::PingSockets, runner::Runner};
 use crate::task::Task;
+pub use trust::provider;
 
 /// Between the first tries of probes that start together.
 const STAGGER: Duration = Duration::from_micros(20);

@@ -17,7 +17,9 @@ use rustls::{
         AlwaysResolvesClientRawPublicKeys, Resumption,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
-    crypto::{WebPkiSupportedAlgorithms, ring as provider, verify_tls13_signature_with_raw_key},
+    crypto::{
+        WebPkiSupportedAlgorithms, ring::sign::any_eddsa_type, verify_tls13_signature_with_raw_key,
+    },
     pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime},
     server::{
         AlwaysResolvesServerRawPublicKeys,
@@ -28,6 +30,8 @@ use rustls::{
 };
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+
+use crate::probes::provider;
 
 /// What precedes an Ed25519 seed in PKCS #8 (RFC 8410, 10.3).
 const PKCS8_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
@@ -57,10 +61,10 @@ impl Tls {
     pub fn new(key: &SyncKey) -> Result<Self> {
         let mut seed = [0; 32];
         derive(key, "sync identity", &mut seed);
-        let private = provider::sign::any_eddsa_type(&[PKCS8_PREFIX, &seed].concat().into())?;
+        let private = any_eddsa_type(&[PKCS8_PREFIX, &seed].concat().into())?;
         let public = private.public_key().expect("Ed25519 has one").to_vec();
         let identity = Arc::new(CertifiedKey::new(vec![public.clone().into()], private));
-        let provider = Arc::new(provider::default_provider());
+        let provider = Arc::new(provider());
         let algorithms = provider.signature_verification_algorithms;
         let verifier = Arc::new(SameKey { public: public.into(), algorithms });
 

@@ -33,6 +33,7 @@ mod reserved_ports;
 mod schedulers;
 mod site;
 mod start_up;
+mod sync;
 mod verifier;
 mod vm;
 mod wire;

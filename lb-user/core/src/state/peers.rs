@@ -80,7 +80,8 @@ impl Service {
                 self.inherit(nth, past, now);
             }
             let lane = &mut self.state.lanes[nth];
-            if let Some(held) = news.held.get(&id).filter(|_| lane.recording == Recording::OnChange) {
+            if let Some(held) = news.held.get(&id).filter(|_| lane.recording == Recording::OnChange)
+            {
                 lane.hold(held.iter().map(|slot| *slot as usize), &table, now.moment);
             }
             match news.accords.get(&id) {

@@ -48,10 +48,10 @@ pub fn own_address(config: &Config, network: &Network) -> Option<SocketAddr> {
         return Some(listen);
     }
     let floats = |address: &IpAddr| {
-        config
-            .services
-            .iter()
-            .any(|service| service.listens.iter().any(|it| it.address == *address))
+        config.services.iter().any(|service| {
+            service.listens.iter().any(|it| it.address == *address)
+                || service.sources.iter().any(|it| it.contains(address))
+        })
     };
     let links = config.interfaces.iter().filter_map(|name| network.link_named(name));
     let addresses = links.flat_map(|(_, link)| &link.subnets).map(IpNet::addr);

@@ -3,7 +3,7 @@
 //!
 //! `MODEL_HISTORIES=1000000` makes it long, and `MODEL_SEED` starts from a given history.
 
-use std::{collections::BTreeMap, env, net::IpAddr};
+use std::{collections::BTreeMap, env, net::IpAddr, ops::Range};
 
 use fastrand::Rng;
 use lb_common::flow::Segment;
@@ -11,8 +11,8 @@ use lb_core::{config::Protocol, state::Scope};
 
 use crate::rig::{HZ, Rig, Tuple};
 
-const SECOND: u64 = HZ.0 as u64;
-const TCP_IDLE: u64 = 40;
+pub const SECOND: u64 = HZ.0 as u64;
+pub const TCP_IDLE: u64 = 40;
 const UDP_IDLE: u64 = 15;
 const DRAIN_TIMEOUT: u64 = 150;
 const DOWN_GRACE: u64 = 12;
@@ -21,15 +21,19 @@ const GIVE_WAY: u64 = 10;
 
 #[test]
 fn no_history_breaks_a_connection_and_all_settle() {
-    let number = |name, default| env::var(name).map_or(default, |text| text.parse().expect(name));
-    let first = number("MODEL_SEED", 0);
     let mut seen = Coverage::default();
-    for seed in first..first + number("MODEL_HISTORIES", 3000) {
+    for seed in seeds(3000) {
         History::new(seed, &mut seen).run();
     }
     println!("{seen:?}");
     let Coverage { kept_on_old_backend, failed_records, reused_tuples, restarts } = seen;
     assert!([kept_on_old_backend, failed_records, reused_tuples, restarts].iter().all(|n| *n > 0));
+}
+
+pub fn seeds(by_default: u64) -> Range<u64> {
+    let number = |name, default| env::var(name).map_or(default, |text| text.parse().expect(name));
+    let first = number("MODEL_SEED", 0);
+    first..first + number("MODEL_HISTORIES", by_default)
 }
 
 /// That the histories reach the cases that matter.
@@ -41,18 +45,18 @@ struct Coverage {
     restarts: u64,
 }
 
-struct Connection {
-    tuple: Tuple,
-    backend: IpAddr,
-    spoke: u64,
+pub struct Connection {
+    pub tuple: Tuple,
+    pub backend: IpAddr,
+    pub spoke: u64,
     /// Half-open or half-closed.
-    weak: bool,
-    closed: bool,
+    pub weak: bool,
+    pub closed: bool,
 }
 
 impl Connection {
     /// The last moment at which it can speak and still be owed its backend.
-    fn deadline(&self) -> u64 {
+    pub fn deadline(&self) -> u64 {
         self.spoke
             + SECOND
                 * match self.tuple.protocol {
@@ -64,17 +68,39 @@ impl Connection {
 }
 
 #[derive(Clone)]
-struct File {
-    weights: BTreeMap<IpAddr, u16>,
-    table_size: u32,
-    max_flows: u32,
-    always: bool,
-    scheduling: &'static str,
-    backup: IpAddr,
+pub struct File {
+    pub weights: BTreeMap<IpAddr, u16>,
+    pub table_size: u32,
+    pub max_flows: u32,
+    pub always: bool,
+    pub scheduling: &'static str,
+    pub backup: IpAddr,
 }
 
 impl File {
-    fn text(&self) -> String {
+    pub fn random(random: &mut Rng) -> Self {
+        Self {
+            weights: (1..=random.u8(1..=4)).map(|n| (backend(n), 1)).collect(),
+            table_size: [7, 7, 31][random.usize(..3)],
+            max_flows: 8 << random.u32(..5),
+            always: random.u8(..8) == 0,
+            scheduling: scheduling(random),
+            backup: backend(random.u8(1..=10)),
+        }
+    }
+
+    pub fn edited(&self, address: IpAddr, random: &mut Rng) -> Self {
+        let mut file = self.clone();
+        match random.u8(..10) {
+            0 => file.always = !file.always,
+            8.. => file.scheduling = scheduling(random),
+            1..4 if file.weights.len() > 1 => drop(file.weights.remove(&address)),
+            _ => drop(file.weights.insert(address, random.u16(..4))),
+        }
+        file
+    }
+
+    pub fn text(&self) -> String {
         let Self { table_size, max_flows, scheduling, .. } = self;
         let backends: String = self
             .weights
@@ -131,21 +157,24 @@ fn scheduling(random: &mut Rng) -> &'static str {
     others.get(random.usize(..2 * others.len())).unwrap_or(&"")
 }
 
-fn backend(number: u8) -> IpAddr {
+pub fn backend(number: u8) -> IpAddr {
     [10, 0, 0, number].into()
+}
+
+pub fn new_tuple(number: u32, protocol: Protocol, random: &mut Rng) -> Tuple {
+    let (client, service): (IpAddr, _) = match protocol {
+        Protocol::Tcp if random.bool() => {
+            (std::net::Ipv6Addr::from(u128::from(number) << 64).into(), "[2001:db8::1]:80")
+        }
+        _ => (std::net::Ipv4Addr::from(number).into(), "192.0.2.1:80"),
+    };
+    Tuple { client: (client, random.u16(..)).into(), service: service.parse().unwrap(), protocol }
 }
 
 impl<'a> History<'a> {
     fn new(seed: u64, seen: &'a mut Coverage) -> Self {
         let mut random = Rng::with_seed(seed);
-        let file = File {
-            weights: (1..=random.u8(1..=4)).map(|n| (backend(n), 1)).collect(),
-            table_size: [7, 7, 31][random.usize(..3)],
-            max_flows: 8 << random.u32(..5),
-            always: random.u8(..8) == 0,
-            scheduling: scheduling(&mut random),
-            backup: backend(random.u8(1..=10)),
-        };
+        let file = File::random(&mut random);
         Self {
             seed,
             rig: Rig::seeded(&file.text(), seed),
@@ -188,18 +217,7 @@ impl<'a> History<'a> {
 
     fn new_tuple(&mut self, protocol: Protocol) -> Tuple {
         self.clients += 1;
-        let (client, service): (IpAddr, _) = match protocol {
-            Protocol::Tcp if self.random.bool() => (
-                std::net::Ipv6Addr::from(u128::from(self.clients) << 64).into(),
-                "[2001:db8::1]:80",
-            ),
-            _ => (std::net::Ipv4Addr::from(self.clients).into(), "192.0.2.1:80"),
-        };
-        Tuple {
-            client: (client, self.random.u16(..)).into(),
-            service: service.parse().unwrap(),
-            protocol,
-        }
+        new_tuple(self.clients, protocol, &mut self.random)
     }
 
     /// Where it went, and whether it found no room in the flow table.
@@ -291,7 +309,7 @@ impl<'a> History<'a> {
         let listed = self.file.weights.contains_key(&address);
         match self.random.u8(..20) {
             0..3 => {
-                self.file = self.edited(address);
+                self.file = self.file.edited(address, &mut self.random);
                 self.note_listing(address, listed);
                 self.rig.reload(&self.file.text());
             }
@@ -314,7 +332,7 @@ impl<'a> History<'a> {
             13 => {
                 match self.random.u8(..3) {
                     0 => {
-                        let edited = self.edited(address);
+                        let edited = self.file.edited(address, &mut self.random);
                         self.rig.die_reloading(&edited.text());
                     }
                     1 => self.rig.freeze(),
@@ -324,17 +342,6 @@ impl<'a> History<'a> {
             }
             _ => drop(self.rig.sweep_some(self.random.usize(0..12))),
         }
-    }
-
-    fn edited(&mut self, address: IpAddr) -> File {
-        let mut file = self.file.clone();
-        match self.random.u8(..10) {
-            0 => file.always = !file.always,
-            8.. => file.scheduling = scheduling(&mut self.random),
-            1..4 if file.weights.len() > 1 => drop(file.weights.remove(&address)),
-            _ => drop(file.weights.insert(address, self.random.u16(..4))),
-        }
-        file
     }
 
     fn note_listing(&mut self, address: IpAddr, was_listed: bool) {

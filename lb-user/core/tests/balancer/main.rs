@@ -3,6 +3,8 @@
 
 mod availability;
 mod failover;
+mod fleet;
+mod fleet_history;
 mod history;
 mod listens;
 mod nat;
@@ -11,4 +13,5 @@ mod quic;
 mod rig;
 mod rules;
 mod scheduling;
+mod sync;
 mod withdrawals;

@@ -24,7 +24,7 @@ use crate::rig::{Rig, empty};
 /// Beside the rig's ephemeral range.
 const PORTS: u32 = 32768 - 1024 + 65536 - 61000;
 
-struct Table {
+pub struct Table {
     records: Vec<Record>,
     index: Vec<Bucket>,
 }
@@ -36,9 +36,9 @@ struct Nat {
 
 /// What a packet sees. Unlike the rig, threads can share it.
 #[derive(Clone, Copy)]
-struct View<'a> {
+pub struct View<'a> {
     image: &'a [u8],
-    table: Translations<'a>,
+    pub table: Translations<'a>,
 }
 
 /// Services on ports 80 and up, each with a backend of its own.
@@ -51,19 +51,19 @@ fn file(max_flows: u32, services: u16, forward: &str) -> String {
     format!("max_flows = {max_flows}\n{}", (80..80 + services).map(service).collect::<String>())
 }
 
-fn client(number: u32, port: u16) -> Flow {
+pub fn client(number: u32, port: u16) -> Flow {
     let address = std::net::IpAddr::from(Ipv4Addr::from(0x6440_0000 + number));
     let service = std::net::IpAddr::from([192, 0, 2, 1]).into();
     Flow { family: Family::V4, client: address.into(), service, ports: Ports::new(40_000, port) }
 }
 
-fn segment(flags: u8, sequence: u32, acknowledged: u32) -> Signals {
+pub fn segment(flags: u8, sequence: u32, acknowledged: u32) -> Signals {
     let end = sequence.wrapping_add(u32::from(flags & (SYN | FIN) != 0));
     Signals { sequence, acknowledged, end, flags: flags.into() }
 }
 
 impl Table {
-    fn for_rig(rig: &Rig) -> Self {
+    pub fn for_rig(rig: &Rig) -> Self {
         let sizes = Sizes::of(rig.balancer.config()).nat;
         Self {
             records: (0..sizes.records).map(|_| Record::default()).collect(),
@@ -71,7 +71,7 @@ impl Table {
         }
     }
 
-    fn at<'a>(&'a self, rig: &'a Rig) -> View<'a> {
+    pub fn at<'a>(&'a self, rig: &'a Rig) -> View<'a> {
         let table = Translations {
             records: &self.records,
             extensions: &[],
@@ -103,7 +103,7 @@ impl Nat {
 }
 
 impl View<'_> {
-    fn request(&self, outside: &Flow, tcp: Signals) -> Result<Translation, DropReason> {
+    pub fn request(&self, outside: &Flow, tcp: Signals) -> Result<Translation, DropReason> {
         let (image, table) = (&self.image, &self.table);
         let directory = image.directory().unwrap();
         let lane = directory.lane_of(image, outside, TCP).unwrap();
@@ -125,7 +125,7 @@ impl View<'_> {
         request.follow(&mut out).map(|_| out).ok_or(DropReason::NoFlow)
     }
 
-    fn reply(&self, inside: &Flow, tcp: Signals) -> Option<Flow> {
+    pub fn reply(&self, inside: &Flow, tcp: Signals) -> Option<Flow> {
         let mut out = Translation {
             flow: *inside,
             shift: 0,
@@ -149,12 +149,12 @@ impl View<'_> {
     }
 
     #[track_caller]
-    fn assert_connected(&self, outside: &Flow, inside: &Flow) {
+    pub fn assert_connected(&self, outside: &Flow, inside: &Flow) {
         assert_eq!(self.request(outside, segment(ACK, 101, 501)).map(|out| out.flow), Ok(*inside));
         assert_eq!(self.reply(inside, segment(ACK, 501, 101)), Some(*outside));
     }
 
-    fn connect_all(&self, clients: std::ops::Range<u32>, port: u16) -> Vec<(Flow, Flow)> {
+    pub fn connect_all(&self, clients: std::ops::Range<u32>, port: u16) -> Vec<(Flow, Flow)> {
         let flows = clients.map(|number| client(number, port));
         flows.filter_map(|outside| Some((outside, self.connect(&outside).ok()?))).collect()
     }

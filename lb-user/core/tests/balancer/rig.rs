@@ -25,6 +25,7 @@ use lb_core::{
     image,
     simulate::{Memory, Offline, World},
     state::{Balancer, Blueprint, Member, Plan, ReloadError, Scope, Selection, ServiceState},
+    sync::PeerNews,
     time::Moment,
 };
 
@@ -117,6 +118,12 @@ impl Rig {
         let backends = self.balancer.select(&selection, false).unwrap();
         let next = self.balancer.with_drained(&backends, drained, self.world.moment());
         self.offline.commit(self.stepped(&next, Scope::Deadlines));
+    }
+
+    pub fn follow_peers(&mut self, news: &PeerNews) {
+        let next = self.balancer.follow_peers(news, self.world.moment());
+        self.offline.commit(self.stepped(&next, Scope::Deadlines));
+        self.sweep.iter_mut().for_each(|(sweep, _)| news.warn(sweep));
     }
 
     fn reconfigured(&self, file: &str, force: bool) -> Result<Balancer, ReloadError> {
