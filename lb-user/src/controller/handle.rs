@@ -17,7 +17,10 @@ use lb_core::{
 };
 use tokio::sync::{mpsc, oneshot};
 
-use crate::{dataplane::{DataPlane, SharedMaps}, sync::Overview};
+use crate::{
+    dataplane::{DataPlane, SharedMaps},
+    sync::Overview,
+};
 
 pub(super) type Reply<T> = oneshot::Sender<Result<T>>;
 
