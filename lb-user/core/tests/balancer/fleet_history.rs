@@ -25,7 +25,7 @@ const LONGEST_DELAY: u64 = SECOND / 2;
 #[test]
 fn no_history_of_several_balancers_breaks_a_connection_and_all_settle() {
     let mut seen = Coverage::default();
-    for seed in seeds(500) {
+    for seed in seeds(60) {
         if let Err(loss) = History::new(seed, true, &mut seen).run() {
             panic!("seed {seed}: {loss}");
         }

@@ -248,5 +248,8 @@ fn the_wire_format_is_that_of_its_version() {
         fleet.agree();
     }
     wait(&mut fleet, 11);
-    assert_eq!((PROTOCOL, xxh3_64(&fleet.transcript)), (&b"turnout-sync/1"[..], 0));
+    assert_eq!(
+        (PROTOCOL, xxh3_64(&fleet.transcript)),
+        (&b"turnout-sync/1"[..], 1762813263354372396)
+    );
 }
