@@ -15,7 +15,7 @@ impl Files for Example {
         Ok(match path.extension().and_then(|extension| extension.to_str()) {
             Some("toml") => self.0.as_str().into(),
             Some("pem") => CERTIFICATE.into(),
-            _ => "secret".into(),
+            _ => "a secret that is long enough".into(),
         })
     }
 
