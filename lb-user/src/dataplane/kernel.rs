@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use aya::{
-    Ebpf,
+    Ebpf, EbpfLoader,
     maps::{Array, ArrayOfMaps, MapData},
     programs::{SocketFilter, TestRun, TestRunOptions},
 };
@@ -35,7 +35,8 @@ impl Kernel {
     }
 
     fn load() -> Result<Self> {
-        let mut object = Ebpf::load(OBJECT)?;
+        // `Ebpf::load` would read the kernel's type information twice.
+        let mut object = EbpfLoader::new().load(OBJECT)?;
         let program = object.program_mut(READ_CLOCK).context("no clock in the object")?;
         <&mut SocketFilter>::try_from(program)?.load()?;
         let clock = object.take_map("clock").context("no clock in the object")?.try_into()?;

@@ -36,7 +36,8 @@ pub struct Program {
 
 impl Program {
     pub fn load(maps: &MapSet, has_nat: bool) -> Result<Self> {
-        Self::try_load(maps, has_nat).context("the kernel refused Turnout's XDP program")
+        let loaded = Self::try_load(maps, has_nat).inspect(|_| crate::host::memory::give_back());
+        loaded.context("the kernel refused Turnout's XDP program")
     }
 
     fn try_load(maps: &MapSet, has_nat: bool) -> Result<Self> {

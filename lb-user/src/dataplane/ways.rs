@@ -17,7 +17,7 @@ use lb_common::{
 };
 
 use super::mapped::Mapped;
-use crate::host::tc::Hook;
+use crate::host::{memory, tc::Hook};
 
 type WayWords = [u64; size_of::<Way>() / 8];
 
@@ -29,7 +29,8 @@ pub struct WayPrograms {
 
 impl WayPrograms {
     pub fn load() -> Result<Self> {
-        Self::try_load().context("the kernel refused the tc programs for checks")
+        let loaded = Self::try_load().inspect(|_| memory::give_back());
+        loaded.context("the kernel refused the tc programs for checks")
     }
 
     fn try_load() -> Result<Self> {

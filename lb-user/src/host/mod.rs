@@ -5,6 +5,7 @@ mod announcer;
 mod ethtool;
 mod examine;
 mod inspect;
+pub mod memory;
 mod netlink;
 mod nexthops;
 mod peer;
