@@ -6,6 +6,7 @@ mod compile;
 mod demo;
 mod fuzz;
 mod lint;
+mod soak;
 mod test;
 mod vm;
 
@@ -30,6 +31,8 @@ enum Chore {
     Lint,
     /// Build a .deb and a tarball in target/package
     Package,
+    /// Keep connections in every mode through random changes, floods, link flaps and kills
+    Soak(soak::Args),
     /// Run every test but the virtual machine's own, those in network namespaces as root
     Test(test::Args),
     /// Run lab tests on Linux 6.1 or 6.12, in a virtual machine
@@ -45,6 +48,7 @@ impl Chore {
             Self::Fuzz(args) => fuzz::run(&args),
             Self::Lint => lint::run(),
             Self::Package => xtask::package::run(),
+            Self::Soak(args) => soak::run(&args),
             Self::Test(args) => test::run(&args),
             Self::Vm(args) => vm::run(&args),
         }

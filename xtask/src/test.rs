@@ -1,6 +1,6 @@
 //! `cargo xtask test`
 
-use std::thread;
+use std::{path::Path, thread};
 
 use anyhow::Result;
 use xtask::{cargo, host, lab, root, setup};
@@ -29,24 +29,25 @@ pub fn run(args: &Args) -> Result<()> {
         true => cargo::install_from_git(elsewhere.path())?,
         false => cargo::build_turnout()?,
     };
-    let cargo_test = |options: &[&str]| {
-        let mut test = cargo::command(&["test", "--workspace"]);
-        test.args(options).args(["--", "--skip", vm::OWN_TESTS]);
-        host::run(test.args(&args.filter).args(&args.harness))
-    };
+    let given = args.filter.iter().chain(&args.harness).map(String::as_str);
+    let harness: Vec<_> = ["--skip", vm::OWN_TESTS].into_iter().chain(given).collect();
     if !args.lab {
-        cargo_test(&[])?;
+        host::run(cargo::command(&["test", "--workspace"]).arg("--").args(&harness))?;
     }
+    in_lab(&binary, &[format!("{}=1", lab::TRACE_VARIABLE)], &harness)
+}
 
-    // As cargo's runner, sudo covers the test binary and none of the build.
-    let variables = [
+/// Runs the lab's tests on `binary`, as root. Each of `variables` is `NAME=VALUE`.
+pub fn in_lab(binary: &Path, variables: &[String], harness: &[&str]) -> Result<()> {
+    let own = [
         format!("{}={}", lab::BINARY_VARIABLE, binary.display()),
-        format!("{}=1", lab::TRACE_VARIABLE),
         // Lab tests spend half their time waiting.
         format!("RUST_TEST_THREADS={}", (2 * thread::available_parallelism()?.get()).min(8)),
     ];
+    // As cargo's runner, sudo covers the test binary and none of the build.
     let mut runner = root::prefix()?.to_vec();
-    runner.extend(variables.iter().map(String::as_str));
+    runner.extend(own.iter().chain(variables).map(String::as_str));
     let runner = format!("target.'cfg(unix)'.runner = {}", serde_json::to_string(&runner)?);
-    cargo_test(&["--test", "lab", "--config", &runner])
+    let mut test = cargo::command(&["test", "--workspace", "--test", "lab", "--config", &runner]);
+    host::run(test.arg("--").args(harness))
 }

@@ -50,6 +50,12 @@ pub const BINARY_VARIABLE: &str = "TURNOUT_BIN";
 /// When set, the lab prints each command and log. The test harness shows that only on failure.
 pub const TRACE_VARIABLE: &str = "LAB_TRACE";
 
+/// Set it to a number to repeat a storm's changes, or to try others.
+pub const SEED_VARIABLE: &str = "STORM_SEED";
+
+/// How many seconds the soak lasts.
+pub const SOAK_VARIABLE: &str = "SOAK_SECONDS";
+
 fn is_tracing() -> bool {
     env::var_os(TRACE_VARIABLE).is_some()
 }

@@ -7,4 +7,6 @@ mod resizing;
 mod restarts;
 pub mod rig;
 mod rules;
+mod soak;
 mod storm;
+mod strain;

@@ -2,17 +2,15 @@
 
 use std::{collections::BTreeSet, env, sync::atomic::Ordering, thread, time::Duration};
 
-use anyhow::Result;
-use xtask::lab::{Signal, wait_until};
+use anyhow::{Context, Result};
+use xtask::lab::{SEED_VARIABLE, Signal, wait_until};
 
 use super::rig::{Background, Config, Crowd, Flood, Rig, Transport, name, pinned::Words};
 
-const BACKENDS: u8 = 6;
+pub const BACKENDS: u8 = 6;
 const HELD: usize = 2000;
 const CHANGES: usize = 50;
 const CHANGES_PER_KILL: usize = 5;
-/// Set it to a number to repeat a storm's changes, or to try others.
-const SEED_VARIABLE: &str = "STORM_SEED";
 
 #[derive(Clone, Copy, Debug)]
 enum Change {
@@ -25,18 +23,19 @@ enum Change {
     Recover,
 }
 
-struct Storm {
-    rig: Rig,
-    random: fastrand::Rng,
+pub struct Storm {
+    pub rig: Rig,
+    pub random: fastrand::Rng,
     drained: BTreeSet<u8>,
     failing: BTreeSet<u8>,
     /// A failed check moves UDP flows at once, by design.
     flaps: bool,
-    changes: usize,
+    pub kills: bool,
+    pub changes: usize,
 }
 
 impl Storm {
-    fn new(config: Config, flaps: bool) -> Result<Self> {
+    pub fn new(config: Config, flaps: bool) -> Result<Self> {
         let seed = env::var(SEED_VARIABLE).map_or(Ok(1), |seed| seed.parse())?;
         let rig = Rig::start(config.short_idle_timeout().without(BACKENDS))?;
         let (drained, failing) = Default::default();
@@ -46,16 +45,22 @@ impl Storm {
             drained,
             failing,
             flaps,
+            kills: true,
             changes: 0,
         })
     }
 
-    fn rage(&mut self, changes: usize) -> Result<()> {
+    pub fn rage(&mut self, changes: usize) -> Result<()> {
         for _ in 0..changes {
             self.changes += 1;
             let (backend, change) = self.pick();
-            eprintln!("change {}: {change:?} {}", self.changes, name(backend));
-            self.apply(backend, change, self.changes.is_multiple_of(CHANGES_PER_KILL))?;
+            let what = format!("change {}: {change:?} {}", self.changes, name(backend));
+            self.apply(
+                backend,
+                change,
+                self.kills && self.changes.is_multiple_of(CHANGES_PER_KILL),
+            )
+            .context(what)?;
             self.pause_up_to(Duration::from_millis(400));
         }
         Ok(())
@@ -133,7 +138,7 @@ impl Storm {
         Ok(())
     }
 
-    fn pause_up_to(&mut self, longest: Duration) {
+    pub fn pause_up_to(&mut self, longest: Duration) {
         thread::sleep(longest.mul_f64(self.random.f64()));
     }
 

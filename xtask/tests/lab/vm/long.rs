@@ -1,4 +1,4 @@
-//! The units under a real systemd, which takes over the cgroups of whatever machine it runs on.
+//! What would upset a whole machine: a real systemd, which takes over its cgroups, and its clock.
 
 use std::{path::Path, time::Duration};
 
@@ -8,7 +8,10 @@ use xtask::{
     lab::{Lab, Node, Process, SERVICE, wait_until_within},
 };
 
-use crate::install::{assert_forwards, demanding_file};
+use crate::{
+    connections::rig::{Config, Rig, Transport, all_talk},
+    install::{assert_forwards, demanding_file},
+};
 
 const UNITS: &str = "/run/lab/units";
 
@@ -59,7 +62,7 @@ impl<'a> Systemd<'a> {
 
 #[test]
 fn the_units_start_reload_restart_and_stop() -> Result<()> {
-    ensure!(Path::new("/dev/shm/job").exists(), "only `cargo xtask vm` may run this test");
+    ensure_in_vm()?;
     let lab = Lab::new(1)?;
     let _nginx = lab.backends[0].start_nginx()?;
     let options = format!("--address {} --from {}", SERVICE.v4, lab.balancer.address.v4);
@@ -82,5 +85,27 @@ fn the_units_start_reload_restart_and_stop() -> Result<()> {
 
     backend.control("stop turnout-backend")?;
     assert_eq!(backend.node.run(&format!("ip address show to {}", SERVICE.v4))?, "");
+    Ok(())
+}
+
+#[test]
+fn a_step_of_the_clock_neither_cuts_nor_stalls_anything() -> Result<()> {
+    ensure_in_vm()?;
+    let mut rig = Rig::start(Config::new(3).set("drain_timeout", "'1h'"))?;
+    let (held, host) = (rig.open(Transport::Tcp, 30)?, rig.lab.balancer.clone());
+    rig.turnout.run("drain web-1")?;
+    for (step, is_healthy) in [("+2 days", false), ("-4 days", true), ("+2 days", false)] {
+        host.run(&format!("date --set '{step}'"))?;
+        rig.turn(2, is_healthy)?;
+        all_talk(&held)?;
+        rig.restart()?;
+        assert_eq!(rig.backend(1)?["state"], "draining");
+        rig.turnout.run("status")?;
+    }
+    all_talk(&held)
+}
+
+fn ensure_in_vm() -> Result<()> {
+    ensure!(Path::new("/dev/shm/job").exists(), "only `cargo xtask vm` may run this test");
     Ok(())
 }

@@ -115,6 +115,11 @@ impl Config {
         self
     }
 
+    /// Further services, in place of any before.
+    pub fn with(self, other_services: &str) -> Self {
+        Self { other_services: other_services.into(), ..self }
+    }
+
     /// How many there are, in the file or not.
     pub fn backends(&self) -> u8 {
         self.weights.len() as u8
