@@ -1,7 +1,7 @@
 //! `cargo xtask soak`: a storm for each way of forwarding, side by side, for a long time.
 
 use std::{
-    env, fs, thread,
+    env, fs, mem, thread,
     time::{Duration, Instant},
 };
 
@@ -54,14 +54,30 @@ fn soak(mode: &str, time: Duration) -> Result<()> {
 
 struct Soak {
     storm: Storm,
-    /// From the first change to the last.
-    held: Vec<Conversation>,
+    held: Held,
     start: Count,
     tally: Tally,
 }
 
+/// Connections that last from the first change to the last.
+struct Held {
+    conversations: Vec<Conversation>,
+    began_to_speak: Instant,
+}
+
+impl Held {
+    fn talk(&mut self, tally: &mut Tally) -> Result<()> {
+        let before = mem::replace(&mut self.began_to_speak, Instant::now());
+        let talked = all_talk(&self.conversations);
+        let silence = before.elapsed();
+        tally.longest_silence = tally.longest_silence.max(silence);
+        talked.with_context(|| format!("after a silence of up to {silence:?}"))
+    }
+}
+
 #[derive(Debug, Default)]
 struct Tally {
+    longest_silence: Duration,
     connections: usize,
     flood_packets: usize,
     link_flaps: usize,
@@ -90,7 +106,8 @@ impl Soak {
             let (clients, via) = (Subnet::CLIENTS.prefix(Family::V4), rig.lab.balancer.address.v4);
             backend.run(&format!("ip route add {clients} via {via}"))?;
         }
-        let (start, held) = (Count::of(rig)?, rig.open(Transport::Tcp, 200)?);
+        let (start, conversations) = (Count::of(rig)?, rig.open(Transport::Tcp, 200)?);
+        let held = Held { conversations, began_to_speak: Instant::now() };
         Ok(Self { storm, held, start, tally: Tally::default() })
     }
 
@@ -109,7 +126,7 @@ impl Soak {
         let flood = floods.then(|| Flood::start(&storm.rig.lab)).transpose()?;
         for _ in 0..10 {
             storm.rage(1)?;
-            all_talk(&*held)?;
+            held.talk(tally)?;
         }
         if let Some(flood) = flood {
             tally.flood_packets += flood.stop()?.packets;
@@ -120,7 +137,7 @@ impl Soak {
             storm.rig.lab.router.run("ip link set balancer up")?;
             tally.link_flaps += 1;
         }
-        all_talk(&*held)?;
+        held.talk(tally)?;
         let crowd = crowd.finish()?;
         ensure!(crowd.broken_held.is_empty() && crowd.broken_newcomers.is_empty(), "{crowd:?}");
         tally.connections += crowd.newcomers;
