@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use lb_core::{
-    cluster::{Key, Manifest},
+    cluster::{Key, Manifest, Revision},
     config::{ServiceConfig, SharedFiles},
     state::{Drains, succeed},
 };
@@ -46,13 +46,13 @@ impl Published {
     }
 }
 
-/// `services` are those in `files`. Returns their digest.
+/// `services` are those in `files`. Returns their digest, and when they were published.
 pub async fn publish(
     client: &Client,
     files: &SharedFiles,
     services: &[Arc<ServiceConfig>],
     force: bool,
-) -> Result<u64> {
+) -> Result<(u64, Revision)> {
     let (before, unchanged) = client.get_json::<Manifest>(Key::Services).await?;
     let old = match services_of(client, before.as_ref()).await {
         Err(_) if force => services.to_vec(),
@@ -70,9 +70,10 @@ pub async fn publish(
         let stored = client.when(std::slice::from_ref(&unchanged)).put(key, piece.into(), 0);
         stored.commit().await?.context(OVERTAKEN)?;
     }
-    switch(client, &manifest, unchanged, |drains| Ok(succeed(&old, services, drains, force)?))
-        .await?;
-    Ok(digest)
+    let revision =
+        switch(client, &manifest, unchanged, |drains| Ok(succeed(&old, services, drains, force)?))
+            .await?;
+    Ok((digest, revision))
 }
 
 async fn services_of(
@@ -90,7 +91,7 @@ async fn switch(
     manifest: &Manifest,
     unchanged: Guard,
     carry_over: impl Fn(&Drains) -> Result<Drains>,
-) -> Result<()> {
+) -> Result<Revision> {
     loop {
         let (drains, same_drains) = client.get_json::<Drains>(Key::Drains).await?;
         let drains = carry_over(&drains.unwrap_or_default())?;
@@ -99,8 +100,8 @@ async fn switch(
             .write(Key::Drains.with(&drains), 0)
             .clear(FOLDER, &folder(manifest.digest));
         let unknown = "etcd did not confirm the switch, so either the old or the new are in force";
-        if switch.commit().await.context(unknown)?.is_some() {
-            return Ok(());
+        if let Some(revision) = switch.commit().await.context(unknown)? {
+            return Ok(revision);
         }
         let is_latest = client.when(std::slice::from_ref(&unchanged)).commit().await?.is_some();
         ensure!(is_latest, OVERTAKEN);

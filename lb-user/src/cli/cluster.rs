@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use lb_cluster::Client;
 use lb_core::{
-    cluster::{Bulletin, ClusterStatus, Key},
+    cluster::{Bulletin, ClusterStatus, Key, Revision},
     config::{ClusterConfig, SharedFiles, can_be_backend, load_cluster, parse_duration},
     discovery::Endpoint,
 };
@@ -114,8 +114,8 @@ async fn apply(args: &Apply, settings: impl FnOnce() -> Result<ClusterConfig>) -
     let mut applied = Applied { services: services.len(), members: None };
     if !args.check {
         let client = Client::connect(&settings()?).await?;
-        let digest = lb_cluster::publish(&client, &files, &services, args.force).await?;
-        let members = wait_for_members(&client, digest, args.timeout).await;
+        let published = lb_cluster::publish(&client, &files, &services, args.force).await?;
+        let members = wait_for_members(&client, published, args.timeout).await;
         applied.members = Some(members.context("the services are published")?);
     }
     args.format.print(&applied, |applied| {
@@ -129,11 +129,16 @@ async fn apply(args: &Apply, settings: impl FnOnce() -> Result<ClusterConfig>) -
     })
 }
 
-async fn wait_for_members(client: &Client, digest: u64, patience: Duration) -> Result<usize> {
+async fn wait_for_members(
+    client: &Client,
+    (digest, revision): (u64, Revision),
+    patience: Duration,
+) -> Result<usize> {
     let started = Instant::now();
     loop {
         let inbox = client.bulletins().await?;
-        let refusal = |it: &Bulletin| it.refusal.clone().filter(|(refused, _)| *refused == digest);
+        let refusal =
+            |it: &Bulletin| it.refusal.clone().filter(|(refused, _)| *refused == revision);
         let behind = || inbox.bulletins().filter(|(_, it)| it.services != Some(digest));
         if let Some((node, _)) = behind().find(|(_, bulletin)| refusal(bulletin).is_none()) {
             ensure!(client.latest_services().await? == Some(digest), "others have replaced them");

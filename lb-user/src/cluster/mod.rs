@@ -103,6 +103,9 @@ impl Cluster {
         status.node = Some(self.member.node().to_owned());
         status.connected = outlook.current(Instant::now()).is_some();
         status.tables_agree &= status.connected;
+        if status.connected && ledger.services.is_none() && outlook.services.is_some() {
+            status.problems.push("etcd has lost the services; run `turnout cluster apply`".into());
+        }
         status.problems.extend(outlook.trouble.map(|trouble| trouble.to_string()));
         status
     }
@@ -112,15 +115,15 @@ async fn first_word(member: &Member) -> Result<()> {
     let mut news = member.subscribe();
     let is_told = |it: &Outlook| it.trouble.is_some() || it.has_latest_services();
     let trouble = news.wait_for(is_told).await?.trouble.clone();
-    if let Some(taken @ Trouble::NameTaken(_, holder)) = &trouble {
-        // It may be this host from before a reboot, whose lease is running out.
-        let lapse = Duration::from_secs(holder.lease_seconds + 2);
-        let is_over = |it: &Outlook| it.trouble != trouble && is_told(it);
-        if timeout(lapse, news.wait_for(is_over)).await.is_err() {
-            bail!("{taken}");
-        }
+    let Some(Trouble::NameTaken { holder, .. }) = trouble else { return Ok(()) };
+    let is_open =
+        |it: &Outlook| matches!(it.trouble, Some(Trouble::NameTaken { has_answered: false, .. }));
+    let lapse = Duration::from_secs(holder.lease_seconds + 2);
+    drop(timeout(lapse, news.wait_for(|it| is_told(it) && !is_open(it))).await);
+    match &news.borrow().trouble {
+        Some(taken @ Trouble::NameTaken { .. }) => bail!("{taken}"),
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 /// The same for as long as a data plane can last, and for no other data plane.

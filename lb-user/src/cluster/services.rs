@@ -4,7 +4,10 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
 use lb_cluster::{Outlook, Published};
-use lb_core::config::{Config, SharedFiles};
+use lb_core::{
+    cluster::Revision,
+    config::{Config, SharedFiles},
+};
 use tokio::{
     join,
     task::spawn_blocking,
@@ -25,8 +28,8 @@ const BETWEEN_WRITES: Duration = Duration::from_millis(250);
 
 pub struct Services {
     pub in_force: Option<Arc<Published>>,
-    /// The digest of later ones, and why they are not in force.
-    pub refusal: Option<(u64, String)>,
+    /// When later ones were published, and why they are not in force.
+    pub refusal: Option<(Revision, String)>,
 }
 
 impl Services {
@@ -101,19 +104,26 @@ impl Cluster {
 
     async fn follow_services(self: &Arc<Self>, server: &Server) {
         let (mut news, mut retry) = (self.member.subscribe(), FIRST_RETRY);
-        let mut tried = self.services.borrow().digest();
+        let in_force = self.services.borrow().digest();
+        let mut tried = news
+            .borrow()
+            .publication()
+            .filter(|(_, it)| Some(it.digest) == in_force)
+            .map(|it| it.0);
         loop {
             let is_refused = self.services.borrow().refusal.is_some();
-            let is_new = |it: &Outlook| it.services.as_ref().map(|it| it.digest) != tried;
+            let is_new =
+                |it: &Outlook| it.publication().is_some_and(|(when, _)| Some(when) != tried);
             let wait = if is_refused { retry } else { Duration::MAX };
             retry = match timeout(wait, news.wait_for(is_new)).await {
                 Ok(_) => FIRST_RETRY,
                 Err(_) => LONGEST_RETRY.min(retry * 2),
             };
-            let Some(latest) = news.borrow().services.clone() else { continue };
-            tried = Some(latest.digest);
+            let latest = news.borrow().publication().map(|(when, it)| (when, it.clone()));
+            let Some((when, latest)) = latest else { continue };
+            tried = Some(when);
             if let Err(error) = self.apply(&latest, server).await {
-                let refusal = Some((latest.digest, format!("{error:#}")));
+                let refusal = Some((when, format!("{error:#}")));
                 self.services.send_modify(|services| services.refusal = refusal);
             }
         }

@@ -112,8 +112,8 @@ impl Engine {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut detach = None;
         loop {
-            self.inform_cluster();
             self.announce();
+            self.inform_cluster();
             if let Some(request) = detach.take_if(|_| self.herald.is_followed()) {
                 return Ok(request);
             }

@@ -2,6 +2,7 @@
 
 mod cases;
 mod checks;
+mod cluster;
 mod controller;
 mod katran;
 mod nat;
@@ -18,7 +19,7 @@ use xtask::{cargo, root};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run only these: packet cases by name, `tables`, `controller`, `checks` or `nat`
+    /// Run only these: packet cases by name, `tables`, `controller`, `checks`, `cluster` or `nat`
     names: Vec<String>,
     /// A prebuilt object of Katran's XDP balancer, to time beside Turnout
     #[arg(long, env = "KATRAN_OBJECT", value_name = "FILE")]
@@ -28,11 +29,12 @@ pub struct Args {
 type Benchmark = fn() -> Result<()>;
 
 pub fn run(args: &Args) -> Result<()> {
-    let others: [(&str, Benchmark); 4] = [
+    let others: [(&str, Benchmark); 5] = [
         ("tables", tables::run),
         ("controller", controller::run),
         ("checks", checks::run),
         ("nat", nat::run),
+        ("cluster", cluster::run),
     ];
     let known: Vec<_> =
         cases::CASES.iter().map(|case| case.name).chain(others.map(|o| o.0)).collect();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use lb_core::cluster::{Enrolment, Key, Revision};
+use lb_core::cluster::{Bulletin, Enrolment, Key, Revision};
 use tokio::time::sleep;
 
 use super::{Shared, Trouble};
@@ -33,17 +33,11 @@ pub async fn enrol(client: &Client, member: &Shared) -> Result<Enrolled> {
         if holder == member.enrolment {
             break (found.lease, found.mod_revision);
         }
-        // With a new `lease`, it waits for itself: its fence may stand as far off as the old one.
-        let is_other = holder.identity != member.enrolment.identity;
-        match waiting {
-            Some(lease) => drop(client.renew(lease, span, &rival).await?),
-            None if is_other => {
-                let lease = *waiting.insert(client.grant(span).await?);
-                let notice = rival.clone().with(&member.enrolment.host);
-                client.when(&[]).write(notice, lease).commit().await?;
-                member.tell(Trouble::NameTaken(member.node.clone(), holder));
-            }
-            None => member.tell(Trouble::Etcd("waiting for the lease before to end".into())),
+        if holder.identity == member.enrolment.identity {
+            // Its `lease` has changed, and its fence may stand as far off as the old one.
+            member.tell(Trouble::Etcd("waiting for the lease before to end".into()));
+        } else {
+            waiting = Some(contest(client, member, holder, waiting).await?);
         }
         sleep(POLL).await;
     };
@@ -54,4 +48,23 @@ pub async fn enrol(client: &Client, member: &Shared) -> Result<Enrolled> {
     let revision = entry.write(key.with(&member.enrolment), lease).commit().await?;
     let revision = revision.context("the member's key changed as it joined")?;
     Ok(Enrolled { lease, is_adopted: modified != 0, revision })
+}
+
+/// Lets both balancers know that they have one name. Returns the lease of the notice.
+async fn contest(
+    client: &Client,
+    member: &Shared,
+    holder: Enrolment,
+    lease: Option<LeaseId>,
+) -> Result<LeaseId> {
+    let (node, span) = (member.node.clone(), member.config.lease);
+    let rival = Key::Rival(node.clone());
+    let lease = if let Some(lease) = lease { lease } else { client.grant(span).await? };
+    if client.renew(lease, span, &rival).await?.modified.is_none() {
+        client.when(&[]).write(rival.with(&member.enrolment.host), lease).commit().await?;
+    }
+    let bulletin = client.get_json::<Bulletin>(Key::Bulletin(node.clone())).await?.0;
+    let has_answered = bulletin.is_some_and(|bulletin| bulletin.has_rival);
+    member.tell(Trouble::NameTaken { node, holder, has_answered });
+    Ok(lease)
 }

@@ -9,7 +9,7 @@ mod session;
 use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
 
 use lb_core::{
-    cluster::{Bulletin, Enrolment, Key, Ledger, Pledge, Survey},
+    cluster::{Bulletin, Enrolment, Key, Ledger, Pledge, Revision, Survey},
     config::ClusterConfig,
 };
 use tokio::{
@@ -49,15 +49,20 @@ pub struct Lease {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Trouble {
     Etcd(String),
-    /// By this member, whose lease may yet end.
-    NameTaken(String, Enrolment),
+    /// Unless the holder `has_answered`, it may be this host from before a reboot, whose lease is
+    /// running out.
+    NameTaken {
+        node: String,
+        holder: Enrolment,
+        has_answered: bool,
+    },
 }
 
 /// What a balancer has in force.
 #[derive(Clone, Default)]
 pub struct Account {
     pub survey: Arc<Survey>,
-    /// Its `round` is filled in on the way.
+    /// Its `round` and `has_rival` are filled in on the way.
     pub bulletin: Bulletin,
     pub sync: Option<SocketAddr>,
 }
@@ -164,11 +169,16 @@ impl Outlook {
         self.ledger.as_ref().filter(|_| self.lease.as_ref().is_some_and(|lease| now < lease.until))
     }
 
+    /// The latest services, once they have been read, and when they were published.
+    pub fn publication(&self) -> Option<(Revision, &Arc<Published>)> {
+        let manifest = self.ledger.as_ref()?.services.as_ref()?;
+        let read = self.services.as_ref().filter(|read| read.digest == manifest.value.digest)?;
+        Some((manifest.modified, read))
+    }
+
     /// Whether `services` are the ones that the ledger names, if it names any.
     pub fn has_latest_services(&self) -> bool {
-        let read = self.services.as_ref().map(|services| services.digest);
-        let latest = self.ledger.as_ref().map(|ledger| ledger.services.as_ref());
-        latest.is_some_and(|latest| latest.is_none_or(|latest| Some(latest.value.digest) == read))
+        self.ledger.as_ref().is_some_and(|it| it.services.is_none() || self.publication().is_some())
     }
 }
 
@@ -176,7 +186,7 @@ impl fmt::Display for Trouble {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Etcd(trouble) => f.write_str(trouble),
-            Self::NameTaken(node, Enrolment { host, .. }) => write!(
+            Self::NameTaken { node, holder: Enrolment { host, .. }, .. } => write!(
                 f,
                 "the cluster already has a member named {node:?}, on {host}; give each its own \
                  `node` in [cluster]"

@@ -35,8 +35,7 @@ pub async fn run(session: &Session<'_>) -> Result<Infallible> {
             wanted.push(account.sync.map_or((peer.clone(), None), |address| peer.with(&address)));
             (reported, bulletin) = (Some(account.survey), account.bulletin);
         }
-        let due;
-        (bulletin.round, due) = confirmed(&outlook.borrow_and_update());
+        let due = acknowledge(&outlook.borrow_and_update(), node, &mut bulletin);
         wanted.push(Key::Bulletin(node.clone()).with(&bulletin));
 
         wanted.retain(|write| written.record(write));
@@ -62,10 +61,13 @@ fn reports(node: &str, survey: &Survey) -> Vec<Write> {
     (0..SHARDS).map(write).collect()
 }
 
-fn confirmed(outlook: &Outlook) -> (u64, Option<Instant>) {
+/// Fills in what needs no engine. Returns when that will change by itself.
+fn acknowledge(outlook: &Outlook, node: &str, bulletin: &mut Bulletin) -> Option<Instant> {
     let (lease, ledger) =
         outlook.lease.as_ref().zip(outlook.ledger.as_ref()).expect("in a session");
-    lease.pledge.confirmed(ledger.primaries.round, Instant::now())
+    let (round, due) = lease.pledge.confirmed(ledger.primaries.round, Instant::now());
+    (bulletin.round, bulletin.has_rival) = (round, ledger.rivals.contains_key(node));
+    due
 }
 
 impl Written {

@@ -43,7 +43,7 @@ impl Shared {
     pub(super) fn tell(&self, trouble: Trouble) {
         self.outlook.send_if_modified(|outlook| {
             let is_news = outlook.trouble.as_ref() != Some(&trouble);
-            if is_news {
+            if outlook.trouble.as_ref().is_none_or(|last| last.to_string() != trouble.to_string()) {
                 warn!("{trouble}");
             }
             (outlook.trouble, outlook.client) = (Some(trouble), None);

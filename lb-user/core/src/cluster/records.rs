@@ -83,8 +83,10 @@ pub struct Report {
 pub struct Bulletin {
     /// The digest of the services in force.
     pub services: Option<u64>,
-    /// The digest of later ones that it cannot put in force, and why.
-    pub refusal: Option<(u64, String)>,
+    /// When later ones were published that it cannot put in force, and why.
+    pub refusal: Option<(Revision, String)>,
+    /// It has seen that another host wants its name, and so shows that host that it is alive.
+    pub has_rival: bool,
     /// Of the drains in force.
     pub drains: Revision,
     /// It sends nothing to a primary that lost its seat in this round of [`Primaries`] or before.

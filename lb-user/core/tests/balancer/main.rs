@@ -2,6 +2,7 @@
 //! plain memory. No root, no clock: an hour passes in microseconds.
 
 mod availability;
+mod cluster;
 mod failover;
 mod fleet;
 mod fleet_history;

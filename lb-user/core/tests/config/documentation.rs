@@ -3,7 +3,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use lb_core::config::{Files, load};
+use lb_core::config::{Files, SharedFiles, load};
 
 use crate::checks::CERTIFICATE;
 
@@ -41,6 +41,10 @@ fn every_toml_example_is_a_valid_configuration() {
     for page in pages {
         for rest in fs::read_to_string(&page).unwrap().split("```toml\n").skip(1) {
             let (example, _) = rest.split_once("```").unwrap();
+            if example.contains("\"registered\"") {
+                SharedFiles::of_text(example).services().unwrap();
+                continue;
+            }
             // An example may show services alone.
             let has_interface = example.lines().any(|line| line.trim().starts_with("interface"));
             let head = if has_interface { "" } else { "interface = 'eth0'\n" };

@@ -2,6 +2,7 @@
 
 mod announce;
 mod checks;
+mod cluster;
 mod discovery;
 mod documentation;
 mod files;

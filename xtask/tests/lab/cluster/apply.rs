@@ -1,7 +1,7 @@
 //! `cluster apply`, and drains.
 
 use anyhow::Result;
-use xtask::lab::{Members, wait_until};
+use xtask::lab::{Members, SERVICE, wait_until};
 
 use super::{BACKENDS, Held, LONG_LEASE, start, wait_for_table, web};
 use crate::support::assert_refused;
@@ -104,6 +104,7 @@ fn named_files_are_each_members_own(rig: &Members) -> Result<()> {
         Ok(rig.members[1].status()?["cluster"]["tables_agree"] == false)
     })?;
     place(2)?;
+    rig.apply(&redis("redis"))?;
     rig.wait_for("lb-3 has caught up", |status| status["tables_agree"] == true)?;
     assert!(!rig.etcd.control("get --prefix /")?.contains("sesame"));
     Ok(())
@@ -112,7 +113,7 @@ fn named_files_are_each_members_own(rig: &Members) -> Result<()> {
 fn a_member_catches_up_with_a_forced_change(rig: &mut Members) -> Result<()> {
     rig.members[2].kill();
     let direct = web(&BACKENDS[..2], "").replace("full-nat", "l2");
-    rig.lab.backends.iter().try_for_each(|backend| backend.hold(xtask::lab::SERVICE))?;
+    rig.lab.backends.iter().try_for_each(|backend| backend.hold(SERVICE))?;
     assert_refused(
         &rig.try_apply(&direct, "--force --timeout 0s")?,
         &["published", "yet to follow"],

@@ -1,6 +1,7 @@
 //! Members that agree through a real etcd. Each test runs several scenarios on one rig.
 
 mod apply;
+mod findings;
 mod outages;
 mod primaries;
 mod security;
@@ -72,6 +73,11 @@ fn wait_for_status(member: &Turnout, what: &str, test: impl Fn(&Value) -> bool) 
 
 fn names(status: &Value) -> Vec<&str> {
     items(&status["members"]).filter_map(|member| member["node"].as_str()).collect()
+}
+
+/// Its place among the members.
+fn leader(status: &Value) -> Result<usize> {
+    names(status).iter().position(|name| status["leader"] == *name).context("no member leads")
 }
 
 /// An HTTP connection to `web` that stays open.

@@ -1,13 +1,14 @@
 //! Members and servers of etcd that stop, and come back.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::Value;
-use xtask::lab::{Members, Signal, Turnout, wait_until};
+use xtask::lab::{Members, Node, Signal, wait_until};
 
 use super::{
-    BACKENDS, Held, SHORT_LEASE, filter, names, refuse, start, wait_for_status, wait_for_table, web,
+    BACKENDS, Held, SHORT_LEASE, filter, leader, names, refuse, start, wait_for_status,
+    wait_for_table, web,
 };
-use crate::{connections::rig::number, support::assert_refused};
+use crate::connections::rig::number;
 
 #[test]
 fn a_cluster_outlasts_its_leader_and_etcd() -> Result<()> {
@@ -15,23 +16,15 @@ fn a_cluster_outlasts_its_leader_and_etcd() -> Result<()> {
     rig.apply(&web(BACKENDS, ""))?;
     wait_for_table(&rig.members, &BACKENDS)?;
 
-    // It takes a lease to find out, so the next scenario runs meanwhile.
-    let double = Turnout::new(&rig.lab.add_near("double", 9)?);
-    rig.wait_for("all are members", |status| names(status).len() == 3)?;
-    double.write(&rig.file("node = 'lb-3'"))?;
-    let run = double.spawn(&format!("run {}", double.file()))?;
-    wait_until("lb-3 is told", || Ok(rig.members[2].log().contains("a second balancer")))?;
-    assert_refused(&run.finish()?, &["already has a member named \"lb-3\"", "`node`"]);
-
     a_deposed_leader_changes_nothing(&mut rig)?;
     members_leave_a_server_that_is_cut_off(&rig)?;
     members_go_on_without_etcd(&mut rig)
 }
 
 fn a_deposed_leader_changes_nothing(rig: &mut Members) -> Result<()> {
-    let before = rig.wait_for("there is a leader", |status| status["leader"].is_string())?;
-    let index = names(&before).iter().position(|name| before["leader"] == *name);
-    let old = index.context("the leader is no member")?;
+    let before =
+        rig.wait_for("there is a leader", |it| it["leader"].is_string() && names(it).len() == 3)?;
+    let old = leader(&before)?;
     rig.members[old].signal(Signal::SIGSTOP)?;
     // Its socket gets reports that call for a ruling, which is out of date when it wakes.
     refuse(&rig.lab.backends[0], &Vec::from_iter(&rig.nodes))?;
@@ -60,7 +53,7 @@ fn a_deposed_leader_changes_nothing(rig: &mut Members) -> Result<()> {
 /// Members that were on it have watches that would just fall silent, and by the time that they
 /// notice, the changes that they missed have been compacted.
 fn members_leave_a_server_that_is_cut_off(rig: &Members) -> Result<()> {
-    let peers = |node: &xtask::lab::Node| node.run("ss -Htn state established sport = :2379");
+    let peers = |node: &Node| node.run("ss -Htn state established sport = :2379");
     let mut used = None;
     for server in &rig.etcd_nodes[1..] {
         used = used.or(peers(server)?.contains("10.0.0.").then_some(server));

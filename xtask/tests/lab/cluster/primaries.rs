@@ -4,12 +4,12 @@ use anyhow::Result;
 use serde_json::Value;
 use xtask::lab::{Members, Process, Signal, wait_until};
 
-use super::{BACKENDS, Held, SHORT_LEASE, names, start, wait_for_table, web};
+use super::{BACKENDS, Held, LONG_LEASE, SHORT_LEASE, names, start, wait_for_table, web};
 use crate::support::assert_refused;
 
-fn register(rig: &Members, backend: usize) -> Result<Process> {
+fn register(rig: &Members, backend: usize, lease: &str) -> Result<Process> {
     let node = &rig.lab.backends[backend];
-    node.write("/run/lab/own.toml", format!("{}{SHORT_LEASE}", rig.etcd.table()))?;
+    node.write("/run/lab/own.toml", format!("{}{lease}", rig.etcd.table()))?;
     let line =
         format!("turnout cluster register web {} --config /run/lab/own.toml", BACKENDS[backend]);
     let process = node.spawn(&line)?;
@@ -27,10 +27,10 @@ fn registered_backends_come_and_go_and_the_earliest_is_the_primary() -> Result<(
         &["wbe", "it has: web"],
     );
 
-    let mut doomed = register(&rig, 0)?;
+    let mut doomed = register(&rig, 0, SHORT_LEASE)?;
     wait_for_table(&rig.members, &BACKENDS[..1])?;
     let mut held = Held::open(&rig.lab.client)?;
-    let (mut earliest, _later) = (register(&rig, 2)?, register(&rig, 1)?);
+    let (mut earliest, _later) = (register(&rig, 2, LONG_LEASE)?, register(&rig, 1, LONG_LEASE)?);
     wait_for_table(&rig.members, &BACKENDS)?;
     assert_eq!(held.ask()?, "web-1");
     doomed.signal(Signal::SIGKILL)?;
@@ -57,7 +57,7 @@ fn registered_backends_come_and_go_and_the_earliest_is_the_primary() -> Result<(
     assert_eq!(Held::open(&rig.lab.client)?.ask()?, "web-2");
 
     // There is no fail-back, nor does a member that returns choose for itself.
-    let _first_in_file = register(&rig, 0)?;
+    let _first_in_file = register(&rig, 0, LONG_LEASE)?;
     rig.members[2].start()?;
     rig.members[2].wait_for_state("web", BACKENDS[0], "up")?;
     wait_for_table(&rig.members, &BACKENDS[1..2])

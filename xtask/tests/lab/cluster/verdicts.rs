@@ -1,13 +1,13 @@
 //! One member's check is a suspicion, and most members' checks are a verdict.
 
-use std::cell::Cell;
-
 use anyhow::Result;
 use serde_json::json;
-use xtask::lab::{Family, Members, SERVICE, Signal, wait_until};
+use xtask::lab::{Family, Members, SERVICE, Signal, Turnout, wait_until};
 
-use super::{BACKENDS, LONG_LEASE, names, refuse, start, wait_for_status, wait_for_table, web};
-use crate::connections::rig::number;
+use super::{
+    BACKENDS, LONG_LEASE, leader, names, refuse, start, wait_for_status, wait_for_table, web,
+};
+use crate::{connections::rig::number, support::assert_refused};
 
 #[test]
 fn members_build_one_table_from_what_most_of_them_see() -> Result<()> {
@@ -23,6 +23,8 @@ fn members_build_one_table_from_what_most_of_them_see() -> Result<()> {
     a_restart_changes_nothing(&mut rig)?;
     a_slow_start_is_shared(&rig)?;
     a_blind_member_withdraws_and_hands_over(&rig)?;
+
+    two_with_one_name_are_both_told(&rig)?;
 
     rig.members[2].run("detach")?;
     rig.wait_for("lb-3 has left, long before its lease", |it| names(it) == ["lb-1", "lb-2"])?;
@@ -99,7 +101,8 @@ fn a_restart_changes_nothing(rig: &mut Members) -> Result<()> {
     // A leader that is told to stop does not keep the others waiting for its lease.
     rig.members[0].signal(Signal::SIGTERM)?;
     rig.members[0].finish()?;
-    let status = rig.wait_for("lb-2 leads", |status| status["leader"] == "lb-2")?;
+    let status =
+        rig.wait_for("another leads", |it| it["leader"].is_string() && it["leader"] != "lb-1")?;
     assert_eq!(names(&status).len(), 3);
     rig.members[0].start()?;
     assert_eq!(leases(rig)?, held);
@@ -118,27 +121,39 @@ fn a_slow_start_is_shared(rig: &Members) -> Result<()> {
     assert!(share(2)? < whole / 4);
 
     rig.apply(&web(BACKENDS, "slow_start = '1s'"))?;
-    let last = Cell::new(0);
+    let mut last = 0;
     wait_until("it has grown", || {
         let now = share(2)?;
-        assert!(now >= last.replace(now));
+        assert!(now >= std::mem::replace(&mut last, now));
         Ok(now == whole)
     })?;
     refuse(backend, &[])
 }
 
 fn a_blind_member_withdraws_and_hands_over(rig: &Members) -> Result<()> {
-    let leader = &rig.members[1];
-    rig.lab.backends.iter().try_for_each(|backend| refuse(backend, &[&rig.nodes[1]]))?;
+    let before = rig.wait_for("there is a leader", |status| status["leader"].is_string())?;
+    let blind = leader(&before)?;
+    let (leader, other) = (&rig.members[blind], &rig.members[(blind + 1) % 3]);
+    rig.lab.backends.iter().try_for_each(|backend| refuse(backend, &[&rig.nodes[blind]]))?;
     wait_for_status(leader, "it withdraws", |it| {
         it["standing"]["withheld"] == json!(["isolated"])
     })?;
     rig.wait_for("another leads, and all know why", |status| {
-        status["leader"] == "lb-1" && status["members"][1]["problem"].to_string().contains("none")
+        status["leader"].is_string()
+            && status["leader"] != before["leader"]
+            && status["members"][blind]["problem"].to_string().contains("none")
     })?;
     wait_for_table(&rig.members, &BACKENDS)?;
-    assert_eq!(rig.members[0].status()?["standing"]["serving"], true);
+    assert_eq!(other.status()?["standing"]["serving"], true);
 
     refuse(&rig.lab.backends[2], &[])?;
     wait_for_status(leader, "it serves again", |it| it["standing"]["serving"] == true)
+}
+
+fn two_with_one_name_are_both_told(rig: &Members) -> Result<()> {
+    let double = Turnout::new(&rig.lab.add_near("double", 9)?);
+    double.write(&rig.file(&format!("node = 'lb-2'\n{LONG_LEASE}")))?;
+    let refusal = double.try_run(&format!("run {}", double.file()))?;
+    assert_refused(&refusal, &["already has a member named \"lb-2\"", "`node`"]);
+    wait_until("lb-2 is told", || Ok(rig.members[1].log().contains("a second balancer")))
 }
