@@ -132,6 +132,7 @@ fn http_checks() {
         contains: None,
         load_header: "Turnout-Load".into(),
         tls: None,
+        asks_role: false,
     };
     assert_eq!(service_with("check = 'http'").checks[0].kind, CheckKind::Http(default));
 
@@ -148,6 +149,7 @@ fn http_checks() {
         contains: Some(" ok".into()),
         load_header: "Turnout-Load".into(),
         tls: None,
+        asks_role: false,
     });
     let interval = Duration::from_millis(250);
     let timeout = seconds(2);
