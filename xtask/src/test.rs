@@ -23,7 +23,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    setup::lab_tools()?;
+    setup::test_tools()?;
     let elsewhere = tempfile::tempdir()?;
     let binary = match args.from_git {
         true => cargo::install_from_git(elsewhere.path())?,

@@ -125,7 +125,8 @@ impl Examined<'_> {
             if most.combined > 0 { ("combined", most.combined) } else { ("rx", most.rx) };
         let (name, used, useful) =
             (self.network.name(device), now.rx + now.combined, cpus.min(possible / 2));
-        let message = format!("{name} receives on {used} of {possible} queues, with {cpus} CPUs");
+        let which = if device == self.interface.index { "it" } else { name };
+        let message = format!("{which} receives on {used} of {possible} queues, with {cpus} CPUs");
         Some(match used < useful {
             true => (self.finding(Level::Warning, "queues", message))
                 .fixed_by(format!("run `ethtool -L {name} {kind} {useful}`")),

@@ -1,5 +1,6 @@
 //! The `http` listener. It only reads: nothing that it is asked can change the balancer.
 
+mod assets;
 mod connections;
 mod routes;
 

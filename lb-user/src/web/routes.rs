@@ -5,9 +5,13 @@ use std::sync::Arc;
 use anyhow::Result;
 use http_body_util::Full;
 use hyper::{Method, StatusCode, Uri, body::Bytes, header};
-use lb_core::{monitoring::metrics, status::Status};
+use lb_core::{
+    monitoring::{Page, metrics},
+    status::Status,
+};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 
+use super::assets;
 use crate::controller::{Freshness, Handle, Snapshot};
 
 type Response = hyper::Response<Full<Bytes>>;
@@ -15,6 +19,7 @@ type Response = hyper::Response<Full<Bytes>>;
 const TEXT: &str = "text/plain; charset=utf-8";
 const JSON: &str = "application/json";
 const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
+const PATHS: &str = "there are /, /metrics, /status.json and /healthz\n";
 const ONLY_OWN_ASSETS: &str = "default-src 'self'; base-uri 'none'; form-action 'none'";
 /// Reports that are being built or sent. One may have tens of megabytes.
 const MOST_REPORTS: usize = 8;
@@ -51,11 +56,11 @@ impl Routes {
             "/healthz" => self.health().await,
             "/metrics" => self.report(METRICS, |status, _| Ok(metrics(&status).into())).await,
             "/status.json" => self.report(JSON, |status, _| Ok(serde_json::to_vec(&status)?)).await,
-            _ => Ok(respond(
-                StatusCode::NOT_FOUND,
-                TEXT,
-                "there are /metrics, /status.json and /healthz\n",
-            )),
+            "/page.json" => self.page(uri.query().unwrap_or_default()).await,
+            path => Ok(match assets::find(path) {
+                Some((kind, content)) => respond(StatusCode::OK, kind, content),
+                None => respond(StatusCode::NOT_FOUND, TEXT, PATHS),
+            }),
         };
         answer.unwrap_or_else(|error| unavailable(format!("{error:#}")))
     }
@@ -63,6 +68,16 @@ impl Routes {
     async fn health(&self) -> Result<Response> {
         let unfit = self.controller.snapshot(Freshness::Latest).await?.unfit();
         Ok(unfit.map_or_else(|| respond(StatusCode::OK, TEXT, "ok\n"), unavailable))
+    }
+
+    async fn page(&self, query: &str) -> Result<Response> {
+        let service = form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "service");
+        let service = service.map(|(_, name)| name.into_owned());
+        self.report(JSON, move |status, Snapshot { balancer, recent, now, .. }| {
+            let page = Page::new(status, balancer, recent, service.as_deref(), now.wall);
+            Ok(serde_json::to_vec(&page)?)
+        })
+        .await
     }
 
     async fn report(

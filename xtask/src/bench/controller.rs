@@ -17,7 +17,7 @@ pub fn run() -> Result<()> {
         let workload = Workload { services, backends, ..Workload::ONE_SERVICE };
         println!("{services} x {backends} backends:");
         commands(workload)?;
-        verdicts(workload)?;
+        verdicts(workload, &workload.file(|_, _| 1), &[])?;
     }
     sweep()
 }
@@ -49,8 +49,8 @@ fn commands(workload: Workload) -> Result<()> {
 }
 
 /// From a check's deciding answer to the first packet that goes to another backend, for a
-/// service of 100 backends beside the workload's.
-fn verdicts(workload: Workload) -> Result<()> {
+/// service of 100 backends beside those of the workload's `file`, with commands running `meanwhile`.
+pub fn verdicts(workload: Workload, file: &str, meanwhile: &[&str]) -> Result<()> {
     const FLIPS: usize = 41;
     let lab = MinimalLab::new()?;
     let checked = lab.gateway.address.v4;
@@ -60,12 +60,13 @@ fn verdicts(workload: Workload) -> Result<()> {
     // behind it, and take the traffic when all are.
     let others: String = (0..99).map(|id| format!("'{}',", workload.backend(id))).collect();
     let file = format!(
-        "{}[service.checked]\nlisten = '{}:80'\nforward = 'ipip'\nbackends = [{others} '{checked}']\n\
+        "{file}[service.checked]\nlisten = '{}:80'\nforward = 'ipip'\nbackends = [{others} '{checked}']\n\
          check = {{ type = 'http', interval = '100ms', rise = 1, fall = 1 }}",
-        workload.file(|_, _| 1),
         SERVICE.v4
     );
     let _turnout = Turnout::started(&lab.balancer, &file)?;
+    let mut others: Vec<_> =
+        meanwhile.iter().map(|line| lab.balancer.spawn(line)).collect::<Result<_>>()?;
     let program = lab.balancer.attached_program(INTERFACE)?;
     let goes_to_checked = |port| -> Result<bool> {
         let client = (workload.client(0), port).into();
@@ -104,6 +105,9 @@ fn verdicts(workload: Workload) -> Result<()> {
             );
         }
         times.push(started.elapsed());
+    }
+    for other in &mut others {
+        ensure!(other.is_running()?, "a command ended early: {}", other.log());
     }
     report("  health verdict in force, slowest", *times.iter().max().context("no times")?);
     report("  health verdict in force, median", median(times));

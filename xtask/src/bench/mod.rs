@@ -7,6 +7,7 @@ mod controller;
 mod katran;
 mod nat;
 mod packets;
+mod reports;
 mod source;
 mod tables;
 mod wire;
@@ -19,7 +20,8 @@ use xtask::{cargo, root};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run only these: packet cases by name, `tables`, `controller`, `checks`, `cluster` or `nat`
+    /// Run only these: packet cases by name, `tables`, `controller`, `reports`, `checks`, `cluster`
+    /// or `nat`
     names: Vec<String>,
     /// A prebuilt object of Katran's XDP balancer, to time beside Turnout
     #[arg(long, env = "KATRAN_OBJECT", value_name = "FILE")]
@@ -29,9 +31,10 @@ pub struct Args {
 type Benchmark = fn() -> Result<()>;
 
 pub fn run(args: &Args) -> Result<()> {
-    let others: [(&str, Benchmark); 5] = [
+    let others: [(&str, Benchmark); 6] = [
         ("tables", tables::run),
         ("controller", controller::run),
+        ("reports", reports::run),
         ("checks", checks::run),
         ("nat", nat::run),
         ("cluster", cluster::run),

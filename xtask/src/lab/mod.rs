@@ -4,6 +4,7 @@
 //! this one. However it ends, the host is as it was, and any number of labs can run at once.
 
 mod address;
+mod browser;
 mod cable;
 mod etcd;
 mod frames;
@@ -27,6 +28,7 @@ pub use nix::sys::signal::Signal;
 
 pub use self::{
     address::{Addresses, Family, SECOND_SERVICE, SERVICE, Subnet},
+    browser::Browser,
     cable::Cable,
     etcd::{Etcd, Security},
     frames::{BALANCER_SIDE_MAC, CLIENT_SIDE_MAC, Kind, addressed, echo, frame},

@@ -7,7 +7,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-pub use self::packages::{bench_tools, lab_tools, nginx_stream_module, packager, static_libc};
+pub use self::packages::{
+    bench_tools, lab_tools, nginx_stream_module, packager, static_libc, test_tools,
+};
 use crate::host;
 
 /// The last release that uses rustc's own LLVM. Later ones need one from the system.

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 
 use crate::{host, root};
 
+#[derive(Clone, Copy)]
 struct Tool {
     program: &'static str,
     apt: &'static str,
@@ -53,6 +54,22 @@ const STREAM_MODULE: &str = "ngx_stream_module.so";
 
 const PACKAGER: Tool = Tool { program: "dpkg-deb", apt: "dpkg", dnf: "dpkg", pacman: "dpkg" };
 
+/// Too large to make the demo wait for.
+const TEST_TOOLS: &[Tool] = &[
+    Tool {
+        program: "chromium-headless-shell",
+        apt: "chromium-headless-shell",
+        dnf: "chromium-headless",
+        pacman: "chromium",
+    },
+    Tool {
+        program: "promtool",
+        apt: "prometheus",
+        dnf: "golang-github-prometheus",
+        pacman: "prometheus",
+    },
+];
+
 /// Debian's packages start their services, unless `policy-rc.d` forbids it, and enable them.
 const APT_INSTALL: &str = r#"
 set -e
@@ -65,7 +82,7 @@ if [ ! -e $policy ]; then
 fi
 apt-get update -qq || echo "Trying with the package lists at hand" >&2
 DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
-for service in bird etcd frr haproxy ipvsadm keepalived nginx redis-server; do
+for service in bird etcd frr haproxy ipvsadm keepalived nginx prometheus redis-server; do
     case " $*" in *" $service"*)
         systemctl disable $service 2> /dev/null || update-rc.d $service disable || true
     esac
@@ -74,6 +91,10 @@ done
 
 pub fn lab_tools() -> Result<()> {
     install(TOOLS)
+}
+
+pub fn test_tools() -> Result<()> {
+    install(&[TOOLS, TEST_TOOLS].concat())
 }
 
 pub fn bench_tools() -> Result<()> {

@@ -12,6 +12,7 @@ pub fn metrics(status: &Status) -> String {
     let mut out = Exposition::default();
     host(&mut out, status);
     interfaces(&mut out, status);
+    super::members::metrics(&mut out, status);
     let services: Vec<_> = (status.services.iter())
         .map(|service| (Labels::default().with("service", &service.name), service))
         .collect();

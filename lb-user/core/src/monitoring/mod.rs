@@ -1,6 +1,7 @@
 //! What is made of a [status](crate::status) for monitoring, and what is remembered for it.
 
 mod exposition;
+mod members;
 mod metrics;
 mod page;
 mod tables;

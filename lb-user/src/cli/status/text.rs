@@ -31,6 +31,14 @@ fn host(status: &Status) -> String {
             if status.standing.serving { GOOD } else { BAD }.paint(status.standing.to_string()),
         );
     }
+    if let Some(cluster) = &status.cluster {
+        lines.push(
+            if cluster.connected && cluster.tables_agree { GOOD } else { BAD }.paint(cluster),
+        );
+        lines.extend(
+            cluster.problems.iter().map(|it| DOUBTFUL.paint(format!("  {}", printable(it)))),
+        );
+    }
     let (flows, rate) = (&status.flow_table, status.rate);
     lines.push(format!(
         "traffic: {} packets/s, {} bit/s, {} drops/s",
@@ -160,6 +168,9 @@ fn backends(service: &ServiceStatus, now: SystemTime) -> String {
 fn note(service: &ServiceStatus, backend: &BackendStatus) -> String {
     match &backend.reason {
         Some(reason) => printable(reason),
+        None if let Some(why) = &backend.suspicion => {
+            format!("fails its check from here: {}", printable(why))
+        }
         None if backend.removed => "no longer listed".to_owned(),
         None if 0.0 < backend.portion && backend.portion < 1.0 => {
             format!("takes {} of its share", percent(backend.portion))
