@@ -98,3 +98,11 @@ groups:
         annotations:
           summary: "The members of {{ $labels.cluster }} do not agree"
           description: "`turnout cluster status` says which, and why."
+
+      - alert: TurnoutPeerNotSynced
+        expr: turnout_sync_peer_up == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} shares no flows with {{ $labels.peer }}"
+          description: Connections may break if they pass between the two. `turnout status` has the reason.
