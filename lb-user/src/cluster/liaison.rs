@@ -29,6 +29,8 @@ pub struct Liaison {
     is_current: bool,
     /// Until the data plane has had the lease in `outlook`.
     is_lease_new: bool,
+    /// Whether it has ever found the cluster to have no services.
+    has_seen_none: bool,
     registered: Arc<Registered>,
     surveyor: Surveyor,
     bulletin: Bulletin,
@@ -58,6 +60,7 @@ impl Liaison {
             outlook: Outlook::default(),
             is_current: false,
             is_lease_new: false,
+            has_seen_none: false,
             surveyor: Surveyor::default(),
             bulletin: Bulletin::default(),
             subnets: None,
@@ -93,12 +96,18 @@ impl Liaison {
         self.is_current = self.outlook.current(Instant::now()).is_some();
         self.is_lease_new = true;
         let Some(ledger) = &self.outlook.ledger else { return };
+        self.has_seen_none |= ledger.services.is_none();
         self.registered = ledger.registered.clone();
         let node = self.cluster.member.node();
         let was_known = before.ledger.is_some_and(|before| before.rivals.contains_key(node));
         if let Some(host) = ledger.rivals.get(node).filter(|_| !was_known) {
             warn!("a second balancer, on {host}, has this member's node name {node:?}");
         }
+    }
+
+    /// Whether it has no services only because it could not read them.
+    pub fn is_uninformed(&self) -> bool {
+        !self.has_seen_none && self.cluster.services.borrow().in_force.is_none()
     }
 
     /// `None` while the member is on its own.

@@ -29,7 +29,7 @@ use super::{
     wiring::Wiring,
 };
 use crate::{
-    cluster::Enacted,
+    cluster::{Enacted, Liaison},
     dataplane::{Change, DataPlane, Kernel},
     host::reserved_ports::ReservedPorts,
     sync::Synchronizer,
@@ -156,6 +156,8 @@ impl Engine {
     /// Brings the routes in line with the standing and the state in force.
     fn announce(&mut self) {
         self.herald.withhold(Reason::Unsynced, !self.sync.is_ready());
+        let is_uninformed = self.monitor.cluster.as_ref().is_some_and(Liaison::is_uninformed);
+        self.herald.withhold(Reason::Uninformed, is_uninformed);
         if self.reload.is_none() {
             self.herald.end_parting();
         }

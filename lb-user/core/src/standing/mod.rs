@@ -15,6 +15,7 @@ pub enum Reason {
     Drained,
     Unsynced,
     Isolated,
+    Uninformed,
     NoLink,
     Leaving,
 }
@@ -25,6 +26,7 @@ impl fmt::Display for Reason {
             Self::Drained => "it is drained, until `turnout enable --self`",
             Self::Unsynced => "it has yet to copy its peers' flows",
             Self::Isolated => "it reaches none of the backends that other members reach",
+            Self::Uninformed => "it has yet to read its cluster's services",
             Self::NoLink => "none of its interfaces is up",
             Self::Leaving => "it is being detached",
         })

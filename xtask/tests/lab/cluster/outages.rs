@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::Value;
-use xtask::lab::{Members, Node, Signal, wait_until};
+use xtask::lab::{Members, Node, Signal, Turnout, wait_until};
 
 use super::{
     BACKENDS, Held, SHORT_LEASE, filter, leader, names, refuse, start, wait_for_status,
@@ -95,9 +95,14 @@ fn members_go_on_without_etcd(rig: &mut Members) -> Result<()> {
         rig.members[2].status()?["cluster"]["problems"].to_string().contains("cannot use etcd")
     );
 
+    // A newcomer has nothing on its disk, and so must ask for no traffic.
+    let newcomer = Turnout::started(&rig.lab.add_near("lb-4", 9)?, &rig.file("node = 'lb-4'"))?;
+    assert_eq!(newcomer.status()?["standing"]["withheld"][0], "uninformed");
+
     (0..3).try_for_each(|server| rig.etcd.restart(server))?;
+    wait_for_status(&newcomer, "it serves", |status| status["standing"]["serving"] == true)?;
     wait_for_table(&rig.members, &BACKENDS[..2])?;
-    rig.wait_for("all are back", |it| names(it).len() == 3 && it["tables_agree"] == true)?;
+    rig.wait_for("all are back", |it| names(it).len() == 4 && it["tables_agree"] == true)?;
     assert_eq!(held.ask()?, name);
     Ok(())
 }
