@@ -138,6 +138,11 @@ impl Ledger {
         self.rulings[backend.shard()].get(&backend)
     }
 
+    /// Whether no ruling has been written between the two.
+    pub fn shares_rulings_with(&self, other: &Self) -> bool {
+        self.rulings.iter().zip(&other.rulings).all(|(own, other)| Arc::ptr_eq(own, other))
+    }
+
     /// The leader's, for a host name or for sentinels.
     pub fn answer(&self, question: &Question) -> Option<&Answer> {
         self.answers.get(&question.key()?)

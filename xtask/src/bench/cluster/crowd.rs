@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use lb_cluster::{Account, Client, Member};
 use lb_core::{
-    cluster::{BackendId, Bulletin, Opinion, ServiceSurvey, Sighting, Survey},
+    cluster::{BackendId, Bulletin, Ledger, Opinion, ServiceSurvey, Sighting, Survey},
     config::{self, ClusterConfig, ServiceConfig, SharedFiles},
     table::Portion,
 };
@@ -180,14 +180,20 @@ async fn engine(
     tables: watch::Sender<Vec<Table>>,
 ) {
     let mut news = member.subscribe();
+    let mut counted: Option<(Ledger, usize)> = None;
     loop {
         let (survey, outlook) =
             (checks.borrow_and_update().clone(), news.borrow_and_update().clone());
         let mut table =
             Table { services: outlook.services.as_ref().map(|it| it.digest), ..Table::default() };
         if let Some(ledger) = outlook.current(Instant::now().into()) {
-            let rulings = survey.sightings().filter_map(|backend| ledger.ruling(backend.id));
-            table.up = rulings.filter(|ruling| ruling.health.is_up()).count();
+            // All share this machine, so each does as little as it can.
+            counted.take_if(|(known, _)| !known.shares_rulings_with(ledger));
+            let count = || {
+                let rulings = survey.sightings().filter_map(|backend| ledger.ruling(backend.id));
+                (ledger.clone(), rulings.filter(|ruling| ruling.health.is_up()).count())
+            };
+            table.up = counted.get_or_insert_with(count).1;
             table.leader = ledger.leader.as_ref().map(|leader| leader.value.clone());
             member.confirm(&outlook);
         }
