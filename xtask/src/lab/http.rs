@@ -2,12 +2,14 @@
 
 use std::{
     collections::BTreeMap,
+    io::{BufRead, BufReader, Write},
     net::{Ipv4Addr, SocketAddr, TcpStream},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Node, Process, wait_until};
+use super::{Family, Node, Process, SERVICE, wait_until};
 
 /// A node's nginx serves and stores `/files/NAME` below this folder.
 pub const WEB_ROOT: &str = "/run/lab/www";
@@ -79,5 +81,25 @@ impl Node {
             *spread.entry(name.into()).or_default() += 1;
         }
         Ok(spread)
+    }
+}
+
+/// An HTTP connection to [`SERVICE`] that stays open.
+pub struct Held(BufReader<TcpStream>);
+
+impl Held {
+    pub fn open(client: &Node) -> Result<Self> {
+        let (service, patience) = (SERVICE.port(Family::V4, 80), Duration::from_secs(20));
+        let stream = client.enter(|| Ok(TcpStream::connect_timeout(&service, patience)?))?;
+        stream.set_read_timeout(Some(patience))?;
+        Ok(Self(BufReader::new(stream)))
+    }
+
+    /// The name of the backend that answers.
+    pub fn ask(&mut self) -> Result<String> {
+        self.0.get_mut().write_all(b"GET / HTTP/1.1\r\nHost: lab\r\n\r\n")?;
+        let mut lines = (&mut self.0).lines();
+        while !lines.next().context("the connection has ended")??.is_empty() {}
+        Ok(lines.next().context("the answer has no body")??)
     }
 }

@@ -20,19 +20,24 @@ pub struct Members {
 impl Members {
     /// They start in order, so `lb-1` leads. `keys` go in each one's `[cluster]`.
     pub fn start(lab: Lab, count: u8, keys: &str) -> Result<Self> {
-        let etcd_nodes = (1..=3).map(|nth| lab.add_near(&format!("etcd-{nth}"), 30 + nth));
-        let etcd_nodes = etcd_nodes.collect::<Result<Vec<_>>>()?;
-        let etcd = Etcd::start(&etcd_nodes)?;
-        let others = (2..=count).map(|nth| lab.add_near(&format!("lb-{nth}"), 1 + nth));
-        let nodes =
-            [Ok(lab.balancer.clone())].into_iter().chain(others).collect::<Result<Vec<_>>>()?;
-        let mut all = Self { members: Vec::new(), etcd, nodes, etcd_nodes, lab };
+        let mut all = Self::prepare(lab, count)?;
         for (node, nth) in all.nodes.iter().zip(1..) {
             let file = all.file(&format!("node = 'lb-{nth}'\n{keys}"));
             all.members.push(Turnout::started(node, &file)?);
             all.wait_for("there is a leader", |status| status["leader"].is_string())?;
         }
         Ok(all)
+    }
+
+    /// The nodes and etcd, without `members`.
+    pub fn prepare(lab: Lab, count: u8) -> Result<Self> {
+        let etcd_nodes = (1..=3).map(|nth| lab.add_near(&format!("etcd-{nth}"), 30 + nth));
+        let etcd_nodes = etcd_nodes.collect::<Result<Vec<_>>>()?;
+        let etcd = Etcd::start(&etcd_nodes)?;
+        let others = (2..=count).map(|nth| lab.add_near(&format!("lb-{nth}"), 1 + nth));
+        let nodes =
+            [Ok(lab.balancer.clone())].into_iter().chain(others).collect::<Result<Vec<_>>>()?;
+        Ok(Self { members: Vec::new(), etcd, nodes, etcd_nodes, lab })
     }
 
     /// A member's own file.

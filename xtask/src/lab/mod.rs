@@ -4,6 +4,7 @@
 //! this one. However it ends, the host is as it was, and any number of labs can run at once.
 
 mod address;
+mod bgp;
 mod browser;
 mod cable;
 mod etcd;
@@ -28,11 +29,12 @@ pub use nix::sys::signal::Signal;
 
 pub use self::{
     address::{Addresses, Family, SECOND_SERVICE, SERVICE, Subnet},
+    bgp::BgpRouter,
     browser::Browser,
     cable::Cable,
     etcd::{Etcd, Security},
     frames::{BALANCER_SIDE_MAC, CLIENT_SIDE_MAC, Kind, addressed, echo, frame},
-    http::{Spread, WEB_ROOT},
+    http::{Held, Spread, WEB_ROOT},
     members::Members,
     node::Node,
     packet::{Control, Packet, Transport},

@@ -1,111 +1,95 @@
-//! Several balancers behind a router that learns of them through BGP.
-
-use std::{collections::BTreeSet, net::IpAddr};
+//! A routed site: a cluster of balancers that share flows, each with BIRD, behind an ECMP router.
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::{Addresses, Family, Lab, Node, Process, Subnet, wait_until};
+use super::{BgpRouter, INTERFACE, Lab, Members, Process, SERVICE, Turnout, wait_until};
 
-const BIRD: &str = include_str!("../../../deploy/bird/bird.conf");
-const FRR: &str = include_str!("../../../deploy/frr/frr.conf");
-/// Addresses, protocol and ports. The usual policy would reuse the hash that a packet brings
-/// over a veth, which the client changes at each retransmission.
-const HASH_FIELDS: u8 = 0x37;
+const KEY: &str = "the key of a lab that nothing else can reach";
 
-/// A [`Lab`] whose router has no route to the services but those that it learns. Balancers go by
-/// their index, and are hosts 2, 3... of the near subnet.
+/// Members go by their index: 0 is `lb-1`.
 pub struct Site {
-    _bird: Process,
-    pub balancers: Vec<Node>,
-    pub lab: Lab,
+    /// `None` while the member has no power.
+    birds: Vec<Option<Process>>,
+    pub router: BgpRouter,
+    pub cluster: Members,
 }
 
 impl Site {
-    pub fn new(balancers: u8, backends: u8) -> Result<Self> {
-        let lab = Lab::new(backends)?;
-        let further = (1..balancers).map(|i| lab.add_near(&format!("balancer-{}", i + 1), 2 + i));
-        let balancers = [Ok(lab.balancer.clone())].into_iter().chain(further);
-        let balancers: Vec<_> = balancers.collect::<Result<_>>()?;
-        let mut config = include_str!("router.conf").to_owned();
-        for (family, name) in [(Family::V4, "ipv4"), (Family::V6, "ipv6")] {
-            lab.router.run(&format!("ip route del {}", Subnet::SERVICES.prefix(family)))?;
-            lab.router.set_sysctl(&format!("{name}/fib_multipath_hash_fields"), HASH_FIELDS)?;
-            lab.router.set_sysctl(&format!("{name}/fib_multipath_hash_policy"), 3)?;
-            // While nobody announces, packets are lost. An error would end connections.
-            lab.router
-                .run(&format!("ip route add blackhole {}", Subnet::SERVICES.prefix(family)))?;
-            for balancer in &balancers {
-                let address = balancer.address.of(family);
-                config += &format!(
-                    "protocol bgp from balancer {{ neighbor {address} as 64513; \
-                     {name} {{ import all; export none; }}; }}\n"
-                );
-            }
+    pub const MEMBERS: u8 = 3;
+    pub const SYNC: &str = "[sync]\nlisten = '0.0.0.0:7400'\nkey_file = 'sync.key'\n";
+
+    /// Returns with no services yet. `lb-1` leads.
+    pub fn start(lab: Lab) -> Result<Self> {
+        let mut cluster = Members::prepare(lab, Self::MEMBERS)?;
+        cluster.members = cluster.nodes.iter().map(Turnout::new).collect();
+        let router = BgpRouter::start(&cluster.lab, &cluster.nodes)?;
+        let mut site =
+            Self { birds: cluster.nodes.iter().map(|_| None).collect(), router, cluster };
+        for member in 0..site.birds.len() {
+            site.cluster.nodes[member].write("/run/lab/sync.key", KEY)?;
+            site.cluster.members[member].write(&site.file(member))?;
+            site.power_on(member)?;
+            site.leader()?;
         }
-        Ok(Self { _bird: lab.router.start_bird_with(&config)?, balancers, lab })
+        Ok(site)
     }
 
-    /// The balancers that the router sends `address` to.
-    pub fn paths(&self, address: IpAddr) -> Result<BTreeSet<usize>> {
-        let family = if address.is_ipv4() { "-4" } else { "-6" };
-        let routes = self.lab.router.run(&format!("ip -json {family} route show {address}"))?;
-        let routes: Vec<Value> = serde_json::from_str(&routes)?;
-        let hops = routes.iter().flat_map(|route| match route["nexthops"].as_array() {
-            Some(hops) => &hops[..],
-            None => std::slice::from_ref(route),
-        });
-        let index = |hop: &Value| {
-            let gateway = hop["gateway"].as_str()?.parse::<IpAddr>().ok()?;
-            let has = |node: &Node| Family::BOTH.iter().any(|f| node.address.of(*f) == gateway);
-            self.balancers.iter().position(has)
+    /// A member's own file, which ends with [`Site::SYNC`].
+    pub fn file(&self, member: usize) -> String {
+        format!(
+            "interface = '{INTERFACE}'\nmax_flows = 65536\n{}node = 'lb-{}'\n\
+             [announce]\ntable = 100\n{}",
+            self.cluster.etcd.table(),
+            member + 1,
+            Self::SYNC
+        )
+    }
+
+    /// The members that have power.
+    pub fn live(&self) -> Vec<usize> {
+        (0..self.birds.len()).filter(|member| self.birds[*member].is_some()).collect()
+    }
+
+    /// Waits until a member that has power leads.
+    pub fn leader(&self) -> Result<usize> {
+        let leader = |status: &Value| {
+            self.live().into_iter().find(|member| status["leader"] == format!("lb-{}", member + 1))
         };
-        hops.map(|hop| index(hop).with_context(|| format!("{hop} is no balancer"))).collect()
+        let status = self.cluster.wait_for("a live member leads", |it| leader(it).is_some())?;
+        leader(&status).context("there is no leader")
     }
 
-    pub fn wait_for_paths(&self, service: Addresses, balancers: &[usize]) -> Result<()> {
-        for address in Family::BOTH.map(|family| service.of(family)) {
-            wait_until(&format!("the router sends {address} to {balancers:?}"), || {
-                Ok(self.paths(address)?.iter().eq(balancers))
-            })?;
-        }
-        Ok(())
-    }
-
-    /// Plugs a balancer in or out at the switch, which tells the router nothing.
-    pub fn set_plugged(&self, balancer: usize, is_plugged: bool) -> Result<()> {
-        let state = if is_plugged { "up" } else { "down" };
-        self.lab.router.run(&format!("ip link set {} {state}", self.balancers[balancer].name))?;
-        Ok(())
-    }
-}
-
-impl Node {
-    /// Starts BIRD with the file in `deploy`.
-    pub fn start_bird(&self) -> Result<Process> {
-        self.start_bird_with(BIRD)
-    }
-
-    fn start_bird_with(&self, config: &str) -> Result<Process> {
-        self.write("/run/lab/bird.conf", config)?;
-        let bird = "bird -d -c /run/lab/bird.conf -s /run/lab/bird.ctl";
-        self.run(&format!("{bird} -p"))?;
-        self.spawn(bird)
-    }
-
-    /// Starts FRR with the file in `deploy`.
-    pub fn start_frr(&self) -> Result<Process> {
-        // The daemons change user, and so would outlive this process but for a PID namespace.
-        const START: &str = "set -e; PATH=$PATH:/usr/lib/frr:/usr/libexec/frr
-            mount -t tmpfs tmpfs /var/tmp; install -d -o frr -g frr /run/frr
-            for daemon in zebra bfdd bgpd; do $daemon -d -f /dev/null -P 0 --log stdout; done
-            vtysh -f /run/lab/frr.conf; echo configured; exec sleep infinity";
-        self.write("/run/lab/frr.conf", FRR)?;
-        let mut frr = self.spawn(&format!("unshare --mount --pid --kill-child sh -c '{START}'"))?;
-        wait_until("FRR has read its file", || {
-            anyhow::ensure!(frr.is_running()?, "FRR ended: {}", frr.log());
-            Ok(frr.log().lines().any(|line| line == "configured"))
+    /// Waits until the live members, and no others, are in the cluster, agree, and get traffic.
+    pub fn wait_until_whole(&self) -> Result<()> {
+        let live = self.live();
+        self.cluster.wait_for("the live members agree", |status| {
+            status["members"].as_array().is_some_and(|members| members.len() == live.len())
+                && status["leader"].is_string()
+                && status["tables_agree"] == true
         })?;
-        Ok(frr)
+        self.router.wait_for_paths(SERVICE, &live)
+    }
+
+    /// The member says nothing to anyone, and keeps only what is on its disk.
+    pub fn cut_power(&mut self, member: usize) -> Result<()> {
+        let node = &self.cluster.nodes[member];
+        self.cluster.lab.set_plugged(node, false)?;
+        self.birds[member] = None;
+        self.cluster.members[member].kill();
+        node.run("rm -r /sys/fs/bpf/turnout /run/turnout")?;
+        for family in ["-4", "-6"] {
+            node.run(&format!("ip {family} route flush table all proto 84"))?;
+        }
+        wait_until("its program has gone", || {
+            Ok(!node.run(&format!("ip link show {INTERFACE}"))?.contains("xdp"))
+        })
+    }
+
+    pub fn power_on(&mut self, member: usize) -> Result<()> {
+        let node = &self.cluster.nodes[member];
+        self.cluster.lab.set_plugged(node, true)?;
+        self.birds[member] = Some(node.start_bird()?);
+        self.cluster.members[member].start()
     }
 }

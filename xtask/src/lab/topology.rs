@@ -47,6 +47,12 @@ impl Lab {
         near.add_host(name, Subnet::NEAR.host(host))
     }
 
+    /// Plugs a node in or out at its switch, which tells nobody else.
+    pub fn set_plugged(&self, node: &Node, is_plugged: bool) -> Result<()> {
+        let state = if is_plugged { "up" } else { "down" };
+        self.router.run(&format!("ip link set {} {state}", node.name)).map(drop)
+    }
+
     pub fn builder() -> LabBuilder {
         LabBuilder::default()
     }

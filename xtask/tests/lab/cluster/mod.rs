@@ -7,15 +7,9 @@ mod primaries;
 mod security;
 mod verdicts;
 
-use std::{
-    io::{BufRead, BufReader, Write},
-    net::TcpStream,
-    time::Duration,
-};
-
 use anyhow::{Context, Result};
 use serde_json::Value;
-use xtask::lab::{Family, Lab, Members, Node, Process, SERVICE, Turnout, wait_until};
+use xtask::lab::{Held, Lab, Members, Node, Process, SERVICE, Turnout, wait_until};
 
 use crate::connections::rig::items;
 
@@ -40,7 +34,7 @@ fn web(backends: impl std::fmt::Debug, keys: &str) -> String {
 }
 
 /// Has `node` treat the packets from `members`, and from no others, with `verdict`.
-fn filter(node: &Node, members: &[&Node], verdict: &str) -> Result<()> {
+pub fn filter(node: &Node, members: &[&Node], verdict: &str) -> Result<()> {
     let rule = |member: &&Node| format!("ip saddr {} {verdict};", member.address.v4);
     let chain = "chain in { type filter hook input priority 0;";
     let rules: String = members.iter().map(rule).collect();
@@ -78,24 +72,4 @@ fn names(status: &Value) -> Vec<&str> {
 /// Its place among the members.
 fn leader(status: &Value) -> Result<usize> {
     names(status).iter().position(|name| status["leader"] == *name).context("no member leads")
-}
-
-/// An HTTP connection to `web` that stays open.
-struct Held(BufReader<TcpStream>);
-
-impl Held {
-    fn open(client: &Node) -> Result<Self> {
-        let (service, patience) = (SERVICE.port(Family::V4, 80), Duration::from_secs(20));
-        let stream = client.enter(|| Ok(TcpStream::connect_timeout(&service, patience)?))?;
-        stream.set_read_timeout(Some(patience))?;
-        Ok(Self(BufReader::new(stream)))
-    }
-
-    /// The name of the backend that answers.
-    fn ask(&mut self) -> Result<String> {
-        self.0.get_mut().write_all(b"GET / HTTP/1.1\r\nHost: lab\r\n\r\n")?;
-        let mut lines = (&mut self.0).lines();
-        while !lines.next().context("the connection has ended")??.is_empty() {}
-        Ok(lines.next().context("the answer has no body")??)
-    }
 }

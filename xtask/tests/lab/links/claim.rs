@@ -13,7 +13,7 @@ use crate::{
     support::{expect_refusal, footprint},
 };
 
-const CLAIMED: Addresses = Subnet::NEAR.host(80);
+pub const CLAIMED: Addresses = Subnet::NEAR.host(80);
 
 struct Site {
     lab: Lab,
@@ -23,13 +23,7 @@ struct Site {
 impl Site {
     fn new() -> Result<Self> {
         let lab = Lab::new(2)?;
-        // Once the router knows an address, only an announcement changes its mind.
-        for family in ["ipv4", "ipv6"] {
-            let setting = format!("{family}/neigh/near/base_reachable_time_ms");
-            lab.router.set_sysctl(&setting, 600_000)?;
-        }
-        lab.router.set_sysctl("ipv4/neigh/near/delay_first_probe_time", 600)?;
-        lab.router.set_sysctl("ipv6/neigh/near/delay_first_probe_time", 600)?;
+        trust_neighbours(&lab.router)?;
         Ok(Self { _nginx: lab.backends[0].start_nginx()?, lab })
     }
 
@@ -47,17 +41,25 @@ impl Site {
     fn works(&self) -> Result<()> {
         Family::BOTH.into_iter().try_for_each(|f| wait_for_service(&self.lab.client, web(f)))
     }
+}
 
-    fn wait_until_router_sends_to(&self, balancer: &Node) -> Result<()> {
-        let mac = balancer.mac("lan0")?.map(|byte| format!("{byte:02x}")).join(":");
-        for family in Family::BOTH {
-            let show = format!("ip neighbour show {}", CLAIMED.of(family));
-            wait_until("the router has the new MAC", || {
-                Ok(self.lab.router.run(&show)?.contains(&mac))
-            })?;
-        }
-        self.works()
+/// Once the router knows an address, only an announcement changes its mind.
+pub fn trust_neighbours(router: &Node) -> Result<()> {
+    for family in ["ipv4", "ipv6"] {
+        router.set_sysctl(&format!("{family}/neigh/near/base_reachable_time_ms"), 600_000)?;
+        router.set_sysctl(&format!("{family}/neigh/near/delay_first_probe_time"), 600)?;
     }
+    Ok(())
+}
+
+pub fn wait_until_router_sends_to(lab: &Lab, balancer: &Node) -> Result<()> {
+    let mac = balancer.mac("lan0")?.map(|byte| format!("{byte:02x}")).join(":");
+    for family in Family::BOTH {
+        let show = format!("ip neighbour show {}", CLAIMED.of(family));
+        wait_until("the router has the new MAC", || Ok(lab.router.run(&show)?.contains(&mac)))?;
+        wait_for_service(&lab.client, web(family))?;
+    }
+    Ok(())
 }
 
 fn web(family: Family) -> SocketAddr {
@@ -124,11 +126,11 @@ fn a_second_balancer_takes_over_and_the_first_takes_back() -> Result<()> {
     site.works()?;
     router.run("ip link set balancer down")?;
     let second = Turnout::started(&backends[1], &site.config("", ""))?;
-    site.wait_until_router_sends_to(&backends[1])?;
+    wait_until_router_sends_to(&site.lab, &backends[1])?;
 
     second.run("detach")?;
     router.run("ip link set balancer up")?;
-    site.wait_until_router_sends_to(balancer)
+    wait_until_router_sends_to(&site.lab, balancer)
 }
 
 #[test]
@@ -140,7 +142,7 @@ fn a_new_mac_is_announced() -> Result<()> {
     balancer.run("ip link set lan0 address 02:00:00:00:99:99")?;
     // The host's own address, which NAT sends from, is not Turnout's to announce.
     backends[0].run("ip neighbour flush dev lan0")?;
-    site.wait_until_router_sends_to(balancer)
+    wait_until_router_sends_to(&site.lab, balancer)
 }
 
 #[test]

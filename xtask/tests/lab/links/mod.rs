@@ -1,6 +1,6 @@
 //! Links, routes and neighbours that change or are set wrong, and addresses that are claimed.
 
-mod claim;
+pub mod claim;
 mod multipath;
 mod recovery;
 mod settings;

@@ -11,6 +11,7 @@ mod changes;
 mod counting;
 mod errors;
 mod explain;
+mod fence;
 mod fragments;
 mod headers;
 mod nat;

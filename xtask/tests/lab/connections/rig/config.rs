@@ -120,6 +120,11 @@ impl Config {
         Self { other_services: other_services.into(), ..self }
     }
 
+    /// The services alone, as a cluster takes them.
+    pub fn services(&self) -> String {
+        Self { top_level: Keys::new(), ..self.clone() }.to_string()
+    }
+
     /// How many there are, in the file or not.
     pub fn backends(&self) -> u8 {
         self.weights.len() as u8

@@ -10,7 +10,7 @@ use nix::{
     sched::{CpuSet, sched_getaffinity, sched_setaffinity},
     unistd::Pid,
 };
-use xtask::lab::{Family, wait_until};
+use xtask::lab::{Family, Node, wait_until};
 
 use super::{Background, Conversation, Rig, Transport};
 
@@ -32,7 +32,7 @@ pub struct Tally {
 }
 
 struct Talkers {
-    transport: Transport,
+    newcomers: Option<Transport>,
     queue: VecDeque<Talker>,
     cpus: Vec<usize>,
     tally: Tally,
@@ -48,11 +48,29 @@ struct Talker {
 impl Crowd {
     /// After each `pause`, one newcomer arrives and the next few take their turn.
     pub fn start(rig: &Rig, transport: Transport, held: usize, pause: Duration) -> Result<Self> {
-        let queue = rig.open(transport, held)?.into_iter().map(|c| Talker::new(c, None)).collect();
+        let crowd = Self::empty(&rig.lab.client, pause)?;
+        crowd.hold(rig.open(transport, held)?);
+        crowd.0.state().newcomers = Some(transport);
+        Ok(crowd)
+    }
+
+    /// One that gets no newcomers.
+    pub fn empty(client: &Node, pause: Duration) -> Result<Self> {
         let allowed = sched_getaffinity(THIS_THREAD)?;
         let cpus = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect();
-        let talkers = Talkers { transport, queue, cpus, tally: Tally::default() };
-        Ok(Self(Background::start(&rig.lab.client, pause, talkers, Talkers::step)))
+        let talkers =
+            Talkers { newcomers: None, queue: VecDeque::new(), cpus, tally: Tally::default() };
+        Ok(Self(Background::start(client, pause, talkers, Talkers::step)))
+    }
+
+    /// Keeps these talking to the end.
+    pub fn hold(&self, conversations: Vec<Conversation>) {
+        self.0.state().queue.extend(conversations.into_iter().map(|c| Talker::new(c, None)));
+    }
+
+    /// Why each of those that are held has broken so far.
+    pub fn broken(&self) -> Vec<String> {
+        self.0.state().tally.broken_held.clone()
     }
 
     /// A hundred, which speak many times a second.
@@ -112,8 +130,9 @@ impl Talkers {
     }
 
     fn admit_newcomer(&mut self) {
+        let Some(transport) = self.newcomers else { return };
         self.tally.newcomers += 1;
-        match Conversation::open(self.transport, Family::BOTH[self.tally.newcomers % 2], 0) {
+        match Conversation::open(transport, Family::BOTH[self.tally.newcomers % 2], 0) {
             Ok(opened) => self.queue.push_back(Talker::new(opened, Some(fastrand::u8(1..=10)))),
             Err(error) => self.tally.broken_newcomers.push(format!("{error:#}")),
         }

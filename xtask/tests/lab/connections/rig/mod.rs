@@ -14,19 +14,20 @@ pub mod pinned;
 use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::Value;
-use xtask::lab::{Family, Lab, SERVICE, Turnout, wait_until};
+use xtask::lab::{Family, Lab, Node, SERVICE, Turnout, wait_until};
 
 pub use self::{
     background::Background,
     config::{Config, name, outwait_short_idle_timeout},
     conversation::{Conversation, Transport},
     crowd::Crowd,
+    echo::Servers,
     flood::Flood,
 };
 
 pub const SERVICE_NAME: &str = "echo";
 pub const PORT: u16 = 7000;
-const HEALTH_PORT: u16 = 7001;
+pub const HEALTH_PORT: u16 = 7001;
 
 /// Backends go by their number: 1 is `web-1`.
 pub struct Rig {
@@ -39,11 +40,7 @@ pub struct Rig {
 impl Rig {
     /// Every backend of `config` serves, whether or not it is in the file yet.
     pub fn start(config: Config) -> Result<Self> {
-        let (_, most_descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        setrlimit(Resource::RLIMIT_NOFILE, most_descriptors, most_descriptors)?;
-        let lab = Lab::new(config.backends())?;
-        lab.backends.iter().try_for_each(|backend| backend.hold(SERVICE))?;
-        let servers = echo::Servers::start(&lab.backends)?;
+        let (lab, servers) = serving_lab(config.backends())?;
         let turnout = Turnout::started(&lab.balancer, &config.to_string())?;
         Ok(Self { turnout, config, servers, lab })
     }
@@ -78,10 +75,8 @@ impl Rig {
         )
     }
 
-    /// Opens conversations of both families in turn.
     pub fn open(&self, transport: Transport, count: usize) -> Result<Vec<Conversation>> {
-        let families = Family::BOTH.into_iter().cycle().take(count);
-        self.lab.client.enter(|| families.map(|f| Conversation::open(transport, f, 0)).collect())
+        open(&self.lab.client, transport, count)
     }
 
     /// The backends that new connections reach, in order.
@@ -139,6 +134,21 @@ impl Rig {
         })
         .with_context(|| format!("{status:#}"))
     }
+}
+
+pub fn serving_lab(backends: u8) -> Result<(Lab, Servers)> {
+    let (_, most_descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_descriptors, most_descriptors)?;
+    let lab = Lab::new(backends)?;
+    lab.backends.iter().try_for_each(|backend| backend.hold(SERVICE))?;
+    let servers = Servers::start(&lab.backends)?;
+    Ok((lab, servers))
+}
+
+/// Opens conversations of both families in turn.
+pub fn open(client: &Node, transport: Transport, count: usize) -> Result<Vec<Conversation>> {
+    let families = Family::BOTH.into_iter().cycle().take(count);
+    client.enter(|| families.map(|f| Conversation::open(transport, f, 0)).collect())
 }
 
 pub fn number(value: &Value) -> Result<u64> {
