@@ -24,7 +24,7 @@ enum Chore {
     /// Build target/release/turnout
     Build,
     /// Balance real connections in network namespaces, through a failure and a reload
-    Demo,
+    Demo(demo::Args),
     /// Fuzz the parsers, one after another
     Fuzz(fuzz::Args),
     /// Check formatting, and run clippy on all code, the BPF programs included
@@ -44,7 +44,7 @@ impl Chore {
         match self {
             Self::Bench(args) => bench::run(&args),
             Self::Build => xtask::cargo::build_turnout().map(|path| println!("{}", path.display())),
-            Self::Demo => demo::run(),
+            Self::Demo(args) => demo::run(&args),
             Self::Fuzz(args) => fuzz::run(&args),
             Self::Lint => lint::run(),
             Self::Package => xtask::package::run(),

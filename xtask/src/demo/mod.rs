@@ -1,5 +1,7 @@
 //! `cargo xtask demo`. It needs no clean-up code: a lab ends with its process, on Ctrl-C too.
 
+mod cluster;
+
 use anyhow::{Result, ensure};
 use xtask::{
     lab::{Family, INTERFACE, Lab, Node, SERVICE, Spread, Turnout},
@@ -9,9 +11,19 @@ use xtask::{
 const CONNECTIONS: usize = 600;
 const BAR_WIDTH: usize = 50;
 
-pub fn run() -> Result<()> {
-    root::restart_ready_for_lab()?;
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show three balancers with etcd and BGP, of which one dies
+    #[arg(long)]
+    cluster: bool,
+}
 
+pub fn run(args: &Args) -> Result<()> {
+    root::restart_ready_for_lab()?;
+    if args.cluster { cluster::run() } else { one_balancer() }
+}
+
+fn one_balancer() -> Result<()> {
     step("Building a network out of namespaces");
     println!("  client --- router --+-- balancer");
     println!("                      +-- web-1, web-2, web-3 (nginx)");
@@ -87,11 +99,16 @@ fn show(node: &Node, command: &str) -> Result<()> {
 fn show_spread(lab: &Lab) -> Result<Spread> {
     println!("\n  {CONNECTIONS} connections from curl to http://{}/ were answered by:", SERVICE.v4);
     let spread = lab.client.spread(SERVICE.port(Family::V4, 80), CONNECTIONS)?;
+    print_spread(lab, &spread);
+    Ok(spread)
+}
+
+fn print_spread(lab: &Lab, spread: &Spread) {
+    let all: usize = spread.values().sum();
     for Node { name, .. } in &lab.backends {
         let count = spread.get(name).copied().unwrap_or_default();
-        let percent = 100.0 * count as f64 / CONNECTIONS as f64;
-        let bar = "#".repeat(count * BAR_WIDTH / CONNECTIONS);
+        let percent = 100.0 * count as f64 / all as f64;
+        let bar = "#".repeat(count * BAR_WIDTH / all);
         println!("    {name} {count:4} {percent:3.0}%  {bar}");
     }
-    Ok(spread)
 }
