@@ -89,6 +89,5 @@ impl Terrain {
 /// This host's, on a link that is up.
 fn addresses(network: &Network, link: u32) -> impl Iterator<Item = IpAddr> {
     let link = network.links.get(&link).filter(|link| link.is_up);
-    let subnets = link.into_iter().flat_map(|link| &link.subnets);
-    subnets.flat_map(|net| network.own_addresses.range(net.network()..=net.broadcast())).copied()
+    link.into_iter().flat_map(|link| network.addresses_on(link))
 }

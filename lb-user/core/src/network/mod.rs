@@ -148,6 +148,12 @@ impl Network {
         self.links.get(&index).map_or("an interface that is gone", |link| &link.name)
     }
 
+    /// This host's, in the subnets of `link`.
+    pub fn addresses_on(&self, link: &Link) -> impl Iterator<Item = IpAddr> {
+        let within = |net: &IpNet| self.own_addresses.range(net.network()..=net.broadcast());
+        link.subnets.iter().flat_map(within).copied()
+    }
+
     /// The devices that `master` has as ports.
     pub fn ports(&self, master: u32) -> impl Iterator<Item = u32> {
         self.links.iter().filter(move |(_, link)| link.master == Some(master)).map(|(i, _)| *i)

@@ -25,7 +25,6 @@ pub mod wire;
 use std::net::{IpAddr, SocketAddr};
 
 pub use exchange::Exchange;
-use ipnet::IpNet;
 use lb_common::{image::Header, shared::Shared};
 pub use news::{BusyBackends, PeerNews};
 pub(crate) use news::{Guests, Past};
@@ -54,7 +53,7 @@ pub fn own_address(config: &Config, network: &Network) -> Option<SocketAddr> {
         })
     };
     let links = config.interfaces.iter().filter_map(|name| network.link_named(name));
-    let addresses = links.flat_map(|(_, link)| &link.subnets).map(IpNet::addr);
+    let addresses = links.flat_map(|(_, link)| network.addresses_on(link));
     let usable = addresses.filter(|it| it.is_ipv4() == listen.is_ipv4() && can_be_backend(*it));
     Some((usable.min_by_key(floats)?, listen.port()).into())
 }
