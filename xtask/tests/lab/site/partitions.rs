@@ -2,10 +2,12 @@
 //! goes on announcing, and the old primary goes on taking writes, so only the fence keeps them apart.
 
 use anyhow::{Context, Result, ensure};
-use xtask::lab::{Lab, Node, Process, SERVICE, Signal, Site, wait_until};
+use xtask::lab::{Family, Lab, Node, Process, SERVICE, Signal, Site, wait_until};
 
 use super::history::{PORT, Writes, expect_one_leader_at_a_time};
 use crate::{cluster::filter, connections::rig::number, farm::service};
+
+const REFUSE_CHECKS: &str = "tcp dport 80 reject with tcp reset";
 
 struct Rig {
     writes: Writes,
@@ -55,7 +57,7 @@ impl Rig {
         let serve = |backend: &Node| backend.hold(SERVICE).and_then(|()| backend.start_nginx());
         let _servers = lab.backends.iter().map(serve).collect::<Result<_>>()?;
         let listen = format!("{}:{PORT}/udp", SERVICE.v4);
-        let family = xtask::lab::Family::V4;
+        let family = Family::V4;
         let services = service("db", &listen, "l2", &lab.backends, family)
             + "scheduler = 'failover'\n\
                check = { type = 'tcp', port = 80, interval = '200ms', timeout = '20s', fall = 1 }\n";
@@ -77,7 +79,7 @@ impl Rig {
     /// The primary fails the others' checks, while those of `member` would pass.
     fn fail_over_without(&mut self, member: usize) -> Result<()> {
         let primary = &self.site.cluster.lab.backends[self.primary];
-        filter(primary, &self.others(member), "tcp dport 80 reject with tcp reset")?;
+        filter(primary, &self.others(member), REFUSE_CHECKS)?;
         self.primary += 1;
         self.writes.wait_for(self.primary)?;
         // Time for each flow through `member` to show where it goes.
@@ -90,6 +92,9 @@ impl Rig {
         let primary = &self.site.cluster.lab.backends[self.primary].name;
         wait_until("it forwards again", || Ok(turnout.backend("db", primary)?["packets"] != 0))?;
         ensure!(number(&turnout.service("db")?["drops"]["fenced"])? > 0, "it fenced nothing");
+        // Or its turn could come again.
+        let old = &self.site.cluster.lab.backends[self.primary - 1];
+        filter(old, &Vec::from_iter(&self.site.cluster.nodes), REFUSE_CHECKS)?;
         self.site.wait_until_whole()
     }
 }
