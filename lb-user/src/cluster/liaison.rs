@@ -1,6 +1,10 @@
 //! The engine's side of a cluster: it hears what is agreed, and says what it has in force.
 
-use std::{collections::BTreeSet, net::SocketAddr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+    sync::Arc,
+};
 
 use anyhow::Result;
 use ipnet::IpNet;
@@ -32,6 +36,8 @@ pub struct Liaison {
     /// Whether it has ever found the cluster to have no services.
     has_seen_none: bool,
     registered: Arc<Registered>,
+    /// Without them, a member that starts while etcd is away would announce with no flows.
+    stored_peers: Option<BTreeMap<String, SocketAddr>>,
     surveyor: Surveyor,
     bulletin: Bulletin,
     /// What they were worked out for.
@@ -56,6 +62,7 @@ impl Liaison {
         let mut liaison = Self {
             news: cluster.member.subscribe(),
             registered: Arc::new(cluster.store.registered()?),
+            stored_peers: cluster.store.peers()?,
             cluster,
             outlook: Outlook::default(),
             is_current: false,
@@ -126,7 +133,8 @@ impl Liaison {
 
     /// The members' `[sync]` addresses, as last heard.
     pub fn peers(&self) -> Option<Vec<SocketAddr>> {
-        Some(self.outlook.ledger.as_ref()?.peers.values().copied().collect())
+        let heard = self.outlook.ledger.as_ref().map(|ledger| &*ledger.peers);
+        Some(heard.or(self.stored_peers.as_ref())?.values().copied().collect())
     }
 
     /// Returns whether this member is isolated, unless it is too soon to say.

@@ -5,6 +5,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 use anyhow::{Result, ensure};
 use lb_cluster::{Outlook, Published};
 use lb_core::{
+    cluster::Ledger,
     cluster::Revision,
     config::{Config, SharedFiles},
 };
@@ -15,7 +16,7 @@ use tokio::{
 };
 use tracing::error;
 
-use super::Cluster;
+use super::{Cluster, store::Store};
 use crate::{
     config_file::{self, FileSystem},
     control::server::Server,
@@ -99,7 +100,11 @@ impl Cluster {
     }
 
     pub async fn follow(self: Arc<Self>, server: Arc<Server>) {
-        join!(self.follow_services(&server), self.store_registered());
+        join!(
+            self.follow_services(&server),
+            self.keep_on_disk(|ledger| &ledger.registered, Store::keep_registered),
+            self.keep_on_disk(|ledger| &ledger.peers, Store::keep_peers),
+        );
     }
 
     async fn follow_services(self: &Arc<Self>, server: &Server) {
@@ -137,14 +142,19 @@ impl Cluster {
         server.switch("the cluster's services".into(), true, load, self.accept(published)).await
     }
 
-    async fn store_registered(&self) {
+    async fn keep_on_disk<T: PartialEq + Send + Sync + 'static>(
+        &self,
+        part: fn(&Ledger) -> &Arc<T>,
+        keep: fn(&Store, &T),
+    ) {
         let (mut news, mut stored) = (self.member.subscribe(), None);
         loop {
-            let latest = |it: &Outlook| it.ledger.as_ref().map(|ledger| ledger.registered.clone());
+            let latest = |it: &Outlook| it.ledger.as_ref().map(|ledger| part(ledger).clone());
             drop(news.wait_for(|outlook| latest(outlook) != stored).await);
             stored = latest(&news.borrow());
-            let (store, registered) = (self.store.clone(), stored.clone().unwrap_or_default());
-            drop(spawn_blocking(move || store.keep_registered(&registered)).await);
+            if let Some((store, part)) = stored.clone().map(|part| (self.store.clone(), part)) {
+                drop(spawn_blocking(move || keep(&store, &part)).await);
+            }
             sleep(BETWEEN_WRITES).await;
         }
     }

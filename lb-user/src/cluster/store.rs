@@ -1,6 +1,6 @@
 //! What a member keeps on disk, so that it can start while etcd is away.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use lb_cluster::Published;
@@ -12,6 +12,7 @@ use crate::{instance::Instance, state_file};
 const VERSION: u32 = 1;
 const SERVICES: &str = "services.json";
 const REGISTERED: &str = "registered.json";
+const PEERS: &str = "peers.json";
 
 #[derive(Serialize, Deserialize)]
 struct Stored<T> {
@@ -49,6 +50,15 @@ impl Store {
     pub fn keep_registered(&self, registered: &Registered) {
         let lists = registered.iter().map(|(service, all)| (service, Vec::from_iter(&**all)));
         self.write(REGISTERED, lists.collect::<BTreeMap<_, _>>());
+    }
+
+    /// The members' `[sync]` addresses, by name.
+    pub fn peers(&self) -> Result<Option<BTreeMap<String, SocketAddr>>> {
+        self.read(PEERS)
+    }
+
+    pub fn keep_peers(&self, peers: &BTreeMap<String, SocketAddr>) {
+        self.write(PEERS, peers);
     }
 
     /// What another cluster has left counts for nothing.
