@@ -9,7 +9,7 @@ use lb_common::{
     counters::DropReason,
     flow::Family,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -54,9 +54,9 @@ impl Legend {
         let mut listeners = FxHashMap::<_, Vec<_>>::default();
         let services = balancer.services().iter().enumerate().map(|(index, service)| {
             let listens: Vec<_> = service.config.listens.iter().map(|it| it.value).collect();
-            listens
-                .iter()
-                .for_each(|listen| listeners.entry(listen.address).or_default().push(index));
+            for address in FxHashSet::from_iter(listens.iter().map(|listen| listen.address)) {
+                listeners.entry(address).or_default().push(index);
+            }
             let backends = service.members_in_order().map(|(_, member)| Destination {
                 name: member.name.to_string(),
                 forward: service.setup_of(member).forward,
@@ -126,9 +126,7 @@ impl Legend {
 
     fn names(&self, ends: Option<Ends>) -> Vec<&str> {
         let services = ends.into_iter().flat_map(|ends| self.services(ends));
-        let mut names: Vec<_> = services.map(|service| &*service.name).collect();
-        names.dedup();
-        names
+        services.map(|service| &*service.name).collect()
     }
 
     fn backend(&self, arrived: &Ends, left: Ends, frame: &[u8]) -> Option<&Destination> {

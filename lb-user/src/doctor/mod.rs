@@ -133,6 +133,13 @@ impl Examination {
             );
             self.0.push(finding.fixed_by("correct the name, or see that this host can ask for it"));
         }
+        if config.is_clustered() {
+            let finding =
+                Finding::new(Level::Warning, "backends", "", "a cluster's are not in this file");
+            self.0.push(
+                finding.fixed_by("run `turnout doctor` without a file, while the member runs"),
+            );
+        }
         let blueprint = Arc::new(Blueprint::new(config.resolved(&answers), None));
         Ok(Patient::all(&Legacy::default().configure(&blueprint, false, now)?))
     }
