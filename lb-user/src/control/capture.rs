@@ -30,7 +30,11 @@ impl Capture {
             () = hang_up => {}
             _ = self.0 => {}
         }
+        let ended = controller.visit(|it| {
+            it.data_plane.end_unread_capture();
+            Ok(())
+        });
         // An engine that is gone has ended it itself.
-        let _ = controller.visit(|it| Ok(it.data_plane.end_unread_capture())).await;
+        let _ = ended.await;
     }
 }

@@ -78,7 +78,7 @@ impl Examination {
         let running = running.filter(|_| file.is_none());
         let file = file.or(running.as_ref().map(|it| &*it.file)).unwrap_or(default);
         let (mut watcher, network) = Watcher::start().await?;
-        let config = config_file::load(file).map_err(anyhow::Error::from).and_then(|config| {
+        let config = config_file::load(file).and_then(|config| {
             network.check_host(&config)?;
             Ok(config)
         });
