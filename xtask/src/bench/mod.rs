@@ -9,6 +9,7 @@ mod nat;
 mod packets;
 mod reports;
 mod source;
+mod sync;
 mod tables;
 mod wire;
 mod workload;
@@ -20,7 +21,7 @@ use xtask::{cargo, root};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run only these: packet cases by name, `tables`, `controller`, `reports`, `checks`, `cluster`
+    /// Run only these: packet cases by name, `tables`, `controller`, `reports`, `checks`, `sync`, `cluster`
     /// or `nat`
     names: Vec<String>,
     /// A prebuilt object of Katran's XDP balancer, to time beside Turnout
@@ -31,12 +32,13 @@ pub struct Args {
 type Benchmark = fn() -> Result<()>;
 
 pub fn run(args: &Args) -> Result<()> {
-    let others: [(&str, Benchmark); 6] = [
+    let others: [(&str, Benchmark); 7] = [
         ("tables", tables::run),
         ("controller", controller::run),
         ("reports", reports::run),
         ("checks", checks::run),
         ("nat", nat::run),
+        ("sync", sync::run),
         ("cluster", cluster::run),
     ];
     let known: Vec<_> =

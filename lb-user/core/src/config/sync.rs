@@ -52,7 +52,9 @@ pub(super) fn read(value: Value, is_clustered: bool) -> Result<SyncConfig> {
         false => Some(table.require("peers", "[sync]", "[\"10.0.0.2\", \"10.0.0.3\"]")?),
     };
     if let Some(list) = peers.filter(|list| list.items().len() > limits::SYNC_PEERS) {
-        return Err(list.error(format!("is over the limit of {} peers", limits::SYNC_PEERS)));
+        return Err(
+            list.error(format!("is over the limit of {} peers; list fewer", limits::SYNC_PEERS))
+        );
     }
     let peer = |item: Value| match address(item, listen.port(), false)? {
         peer if peer.is_ipv4() == listen.is_ipv4() => Ok(peer),

@@ -1,6 +1,6 @@
 //! A pass over the tables of flows that erases what is no longer needed, and counts the rest.
 
-use std::{ops::Range, sync::Arc};
+use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use lb_common::{
     counters::Counter,
@@ -52,6 +52,8 @@ struct ServiceCensus {
 pub(crate) struct LaneCensus {
     /// By backend number.
     pub flows: Vec<u32>,
+    /// Backends that may have flows which it did not see.
+    pub expected: BTreeSet<Number>,
     generations: Vec<Option<u8>>,
     /// By slot, if any is unsettled.
     slots: Vec<SlotCensus>,
@@ -78,7 +80,7 @@ impl LaneCensus {
         let generations = (state.members.iter())
             .map(|member| member.as_ref().map(|member| member.generation(lane.protocol)))
             .collect();
-        Self { flows: vec![0; state.members.len()], generations, slots }
+        Self { flows: vec![0; state.members.len()], expected: BTreeSet::new(), generations, slots }
     }
 
     fn is_cut(&self, (number, generation): (Number, u8)) -> bool {
@@ -233,6 +235,13 @@ impl Sweep {
     pub fn expect_entry(&mut self, lane: u32, slot: u32) {
         if let Some(&(service, nth)) = self.lanes.get(&lane) {
             self.census.services[service].lanes[nth].occupy(slot);
+        }
+    }
+
+    /// The same for a backend.
+    pub fn expect_flow(&mut self, lane: u32, number: Number) {
+        if let Some(&(service, nth)) = self.lanes.get(&lane) {
+            self.census.services[service].lanes[nth].expected.insert(number);
         }
     }
 

@@ -144,6 +144,13 @@ impl LaneState {
         self.learning.is_some()
     }
 
+    /// For when there are flows that have no entries, as a newcomer finds at its peers.
+    pub(super) fn learn(&mut self, now: Moment) {
+        if (self.recording, self.protocol) == (Recording::Always, Protocol::Udp) {
+            self.learning.get_or_insert(now);
+        }
+    }
+
     /// Applies a change, and returns when the next slot's clock runs out.
     pub(super) fn advance(&mut self, change: &Change<impl Facts>) -> Moment {
         let Change { old, new, cut, is_prompt, facts, now, .. } = *change;

@@ -79,6 +79,11 @@ impl Service {
             if let Some(past) = news.pasts.get(&id) {
                 self.inherit(nth, past, now);
             }
+            for number in news.named.get(&id).into_iter().flatten() {
+                if let Some(Some(member)) = self.state.members.get_mut(number.index()) {
+                    member.empty = false;
+                }
+            }
             let lane = &mut self.state.lanes[nth];
             if let Some(held) = news.held.get(&id).filter(|_| lane.recording == Recording::OnChange)
             {
@@ -100,6 +105,9 @@ impl Service {
         let own: Vec<_> = (past.keepers.backends.iter())
             .map(|endpoint| numbers.get(endpoint.as_ref()?).copied().filter(is_uncut))
             .collect();
+        if !past.is_complete {
+            self.state.lanes[nth].learn(now.moment);
+        }
         self.state.lanes[nth].inherit(&self.state.table, |slot| {
             let previous = (*own.get(past.keepers.slots.get(slot)?.index())?)?;
             Some((previous, past.clocks.get(&(slot as u32)).copied().unwrap_or(now.moment)))

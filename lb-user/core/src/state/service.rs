@@ -251,8 +251,8 @@ impl Service {
             for slot in lane.moving(table) {
                 in_use[slot.previous.index()] = true;
             }
-            for (in_use, flows) in in_use.iter_mut().zip(&census.flows) {
-                *in_use |= *flows > 0;
+            for ((in_use, flows), number) in in_use.iter_mut().zip(&census.flows).zip(0..) {
+                *in_use |= *flows > 0 || census.expected.contains(&Number(number));
             }
         }
         for (place, in_use) in members.iter_mut().zip(in_use) {

@@ -3,6 +3,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    mem::take,
     net::SocketAddr,
     sync::Arc,
     time::Duration,
@@ -40,8 +41,6 @@ pub struct Exchange {
     outboxes: BTreeMap<u64, Outbox>,
     changes: Changes,
     started: Moment,
-    /// Its slots have no past of their own.
-    is_cold: bool,
     knows_peers: bool,
     is_ready: bool,
     surveyed: Moment,
@@ -57,9 +56,8 @@ impl Exchange {
             local: Local::new(balancer, &Local::default(), now.hz),
             inboxes: BTreeMap::new(),
             outboxes: BTreeMap::new(),
-            changes: Changes::default(),
+            changes: Changes { is_newcomer: is_cold, ..Changes::default() },
             started: now.moment,
-            is_cold,
             knows_peers: false,
             is_ready: false,
             surveyed: now.moment,
@@ -144,7 +142,7 @@ impl Exchange {
     }
 
     pub fn next_message(&mut self, subscriber: u64, store: &Store) -> Option<Message> {
-        let pulse = Report::Pulse { id: self.id, is_newcomer: self.is_cold && !self.is_ready };
+        let pulse = Report::Pulse { id: self.id, is_newcomer: self.changes.is_newcomer };
         let report = self.outboxes.get_mut(&subscriber)?.next(pulse, &self.local, store)?;
         if let Report::Flows { tracked, translated, .. } = &report {
             self.sent += (tracked.len() + translated.len()) as u64;
@@ -204,15 +202,15 @@ impl Exchange {
     /// All news must be put in force, in order.
     pub fn news(&mut self, now: Now) -> Option<PeerNews> {
         self.inboxes.values_mut().for_each(|inbox| inbox.forget_if_gone(&mut self.changes, now));
-        let is_newcomer = self.is_cold && !self.is_ready;
+        let is_newcomer = self.changes.is_newcomer;
         let becomes_ready = !self.is_ready && self.has_waited_enough(now);
         if becomes_ready {
-            self.is_ready = true;
+            (self.is_ready, self.changes.is_newcomer) = (true, false);
             self.changes.services.extend(self.local.services.keys().cloned());
         }
-        let (changed, held) =
-            (std::mem::take(&mut self.changes.services), std::mem::take(&mut self.changes.held));
-        if changed.is_empty() && held.is_empty() && !becomes_ready {
+        let Changes { services, held, named, .. } = &mut self.changes;
+        let (changed, held, named) = (take(services), take(held), take(named));
+        if changed.is_empty() && held.is_empty() && named.is_empty() && !becomes_ready {
             return None;
         }
         let mut remotes = FxHashMap::<&str, Vec<(&Inbox, &Remote)>>::default();
@@ -225,7 +223,7 @@ impl Exchange {
                 }
             }
         }
-        let mut news = PeerNews { held, is_ready: self.is_ready, ..PeerNews::default() };
+        let mut news = PeerNews { held, named, is_ready: self.is_ready, ..PeerNews::default() };
         for service in changed.iter().filter_map(|name| self.local.services.get(name)) {
             let remotes = remotes.remove(&*service.report.name).unwrap_or_default();
             // Until then, the disputes that the last controller left may be with a peer to come.

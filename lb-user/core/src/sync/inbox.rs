@@ -224,7 +224,7 @@ impl Inbox {
                     self.account(stored, flow.lane, flow.backend);
                 }
                 for flow in &translated {
-                    let stored = self.store_translated(flow, occasion, sent, store);
+                    let stored = self.store_translated(flow, occasion, sent, store, changes);
                     self.account(stored, flow.lane, flow.backend);
                 }
             }
@@ -334,9 +334,19 @@ impl Inbox {
             LaneKind::Sticky => 0,
             LaneKind::Translated(_) => return None,
         };
-        let import =
-            tracked::Import { lane, naming, flow, slot, progress: theirs.progress, age, occasion };
+        let import = tracked::Import {
+            service,
+            lane,
+            naming,
+            flow,
+            slot,
+            progress: theirs.progress,
+            age,
+            occasion,
+            is_newcomer: changes.is_newcomer,
+        };
         let stored = import.store(store);
+        changes.name(service, naming);
         match slots {
             Some(_) if stored.is_err() && !import.is_opening() => {
                 store.clocks.restart(failure_cell(lane.id, slot), now.moment);
@@ -357,14 +367,16 @@ impl Inbox {
         occasion: Occasion,
         sent: Moment,
         store: &Store,
+        changes: &mut Changes,
     ) -> Option<Result<(), NoRoom>> {
         let Target { service, lane, naming, age } =
             self.target(theirs.lane, theirs.backend, (sent, theirs.silence), store.now())?;
         let LaneKind::Translated(protocol) = lane.kind else { return None };
-        Some(match nat::floats(&service.service, &theirs.inside.into()) {
-            true => nat::Import { theirs, protocol, naming, age, occasion }.store(store),
-            false => Ok(()),
-        })
+        if !nat::floats(&service.service, &theirs.inside.into()) {
+            return Some(Ok(()));
+        }
+        changes.name(service, naming);
+        Some(nat::Import { theirs, service, lane, protocol, naming, age, occasion }.store(store))
     }
 
     fn restart_clocks(&self, lane: u32, slots: &[(u32, Millis)], store: &Store) -> Option<()> {

@@ -12,10 +12,10 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{
     clock::millis,
-    wire::{BackendReport, Endpoint, LaneKind, LaneReport, ServiceReport},
+    wire::{BackendReport, Coverage, Endpoint, LaneKind, LaneReport, ServiceReport},
 };
 use crate::{
-    config::{Hash, Listen, Protocol, Seed, ServiceConfig},
+    config::{Hash, Listen, Protocol, Seed},
     flows::Lifetime,
     state::{Balancer, LaneState, Member, Recording, Service},
     table::slot_hash,
@@ -101,9 +101,15 @@ impl Local {
 impl LocalService {
     fn new(service: &Arc<Service>, seed: Seed, hz: Hz) -> Self {
         let (config, state) = (&service.config, &service.state);
+        let shape = [config.table_size, (config.hash == Hash::Client).into()].map(u32::to_le_bytes);
+        let shape = xxh3_64_with_seed(shape.as_flattened(), seed.0);
         let (mut lanes, mut reports) = (Vec::new(), Vec::new());
         let mut add = |id, kind, life, epoch_shift, slots: Option<&LaneState>| {
-            let shape = shape(config, seed, kind);
+            let coverage = match slots {
+                Some(lane) if lane.recording == Recording::OnChange => Coverage::OnChange,
+                Some(lane) if lane.is_learning() => Coverage::Learning,
+                _ => Coverage::All,
+            };
             let keepers =
                 Arc::new(slots.map_or_else(Keepers::default, |it| Keepers::of(service, it)));
             let mut moves = BTreeMap::<_, Vec<u32>>::new();
@@ -115,6 +121,7 @@ impl LocalService {
                 kind,
                 life: hz.duration(life).as_millis() as u32,
                 shape,
+                coverage,
                 keepers: keepers.digest,
                 moves: moves.into_iter().collect(),
             });
@@ -192,13 +199,6 @@ impl LocalService {
         let ports = if config.hash == Hash::Client { 0 } else { flow.ports.0 };
         scale(self.slot_hash.of(&flow.client, flow.family, ports), config.table_size)
     }
-}
-
-/// A scheduler takes any datagram without an entry for a new flow's, whatever its slot.
-fn shape(config: &ServiceConfig, seed: Seed, kind: LaneKind) -> u64 {
-    let ignores_slots = config.schedules() && kind == LaneKind::Tracked(Protocol::Udp);
-    let words = [config.table_size, (config.hash == Hash::Client).into(), ignores_slots.into()];
-    xxh3_64_with_seed(words.map(u32::to_le_bytes).as_flattened(), seed.0)
 }
 
 impl LaneKind {

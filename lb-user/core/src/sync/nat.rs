@@ -7,7 +7,12 @@ use lb_common::{
     tracking::Age,
 };
 
-use super::{NoRoom, Occasion, Store, local::Naming, tracked::silence, wire::TranslatedFlow};
+use super::{
+    NoRoom, Occasion, Store,
+    local::{LocalLane, LocalService, Naming},
+    tracked::silence,
+    wire::TranslatedFlow,
+};
 use crate::{
     config::{Forward, Protocol},
     flows::Translations,
@@ -49,6 +54,8 @@ pub(super) fn export(
 /// A peer's record in this balancer's terms.
 pub(super) struct Import<'a> {
     pub theirs: &'a TranslatedFlow,
+    pub service: &'a LocalService,
+    pub lane: &'a LocalLane,
     pub protocol: Protocol,
     pub naming: Naming,
     pub age: Age,
@@ -110,7 +117,10 @@ impl Import<'_> {
     }
 
     fn supersedes(&self, table: &Translations, own: &Found) -> bool {
+        let is_cut = own.record.lane.load() == self.lane.id
+            && !self.service.knows(self.lane, own.state.number(), own.state.generation());
         self.occasion == Occasion::Packet
+            || is_cut
             || table.is_expired(own)
             || self.age.seen.wrapping_sub(own.record.seen.load()) as i32 > 0
     }

@@ -9,9 +9,9 @@ use lb_common::image::Number;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    local::{Keepers, LocalLane, LocalService},
+    local::{Keepers, LocalLane, LocalService, Naming},
     remote::Remote,
-    wire::{BackendReport, Endpoint, LaneKind},
+    wire::{BackendReport, Coverage, Endpoint, LaneKind, LaneReport},
 };
 use crate::{
     config::{Protocol, can_be_backend},
@@ -29,6 +29,8 @@ pub struct PeerNews {
     pub(crate) accords: FxHashMap<u32, Accord>,
     /// Slots that have been given entries.
     pub(crate) held: FxHashMap<u32, BTreeSet<u32>>,
+    /// Backends that have been given entries, and take no new flows.
+    pub(crate) named: FxHashMap<u32, BTreeSet<Number>>,
     /// Only for a newcomer.
     pub(crate) pasts: FxHashMap<u32, Past>,
     /// Once this is in force, the balancer can take the peers' connections.
@@ -48,14 +50,19 @@ pub(crate) struct Guest {
 pub(crate) struct Past {
     pub keepers: Arc<Keepers>,
     pub clocks: FxHashMap<u32, Moment>,
+    /// Whether it has an entry for every flow.
+    pub is_complete: bool,
 }
 
 /// What has happened since the last news.
 #[derive(Default)]
 pub(super) struct Changes {
+    /// Its slots have no past of their own, and it is still waiting for its peers'.
+    pub is_newcomer: bool,
     /// By their names here.
     pub services: BTreeSet<Arc<str>>,
     pub held: FxHashMap<u32, BTreeSet<u32>>,
+    pub named: FxHashMap<u32, BTreeSet<Number>>,
     pub busy: BusyBackends,
 }
 
@@ -69,6 +76,12 @@ impl Changes {
 
     pub fn hold(&mut self, lane: u32, slot: u32) {
         self.held.entry(lane).or_default().insert(slot);
+    }
+
+    pub fn name(&mut self, service: &LocalService, Naming { lane, number, .. }: Naming) {
+        if service.service.state.member(number).is_some_and(|member| !member.takes_new()) {
+            self.named.entry(lane).or_default().insert(number);
+        }
     }
 
     pub fn note_busy(&mut self, service: &LocalService, backend: Endpoint) {
@@ -87,6 +100,7 @@ impl PeerNews {
     pub(crate) fn concerns(&self, lane: u32) -> bool {
         self.accords.contains_key(&lane)
             || self.held.contains_key(&lane)
+            || self.named.contains_key(&lane)
             || self.pasts.contains_key(&lane)
     }
 
@@ -94,6 +108,9 @@ impl PeerNews {
     pub fn warn(&self, sweep: &mut Sweep) {
         for (lane, slots) in &self.held {
             slots.iter().for_each(|slot| sweep.expect_entry(*lane, *slot));
+        }
+        for (lane, numbers) in &self.named {
+            numbers.iter().for_each(|number| sweep.expect_flow(*lane, *number));
         }
     }
 
@@ -128,7 +145,14 @@ impl PeerNews {
                 let since = elder.clock.moment(*since, now);
                 slots.iter().map(move |slot| (*slot, since))
             });
-            self.pasts.insert(lane.id, Past { keepers, clocks: clocks.collect() });
+            self.pasts.insert(
+                lane.id,
+                Past {
+                    keepers,
+                    clocks: clocks.collect(),
+                    is_complete: theirs.coverage == Coverage::All,
+                },
+            );
         }
     }
 }
@@ -161,7 +185,11 @@ fn accord(service: &LocalService, lane: &LocalLane, remotes: &[&Remote]) -> Acco
     if views().next().is_none() {
         return Accord::Alone;
     }
-    if views().any(|(theirs, _)| theirs.shape != lane.shape) {
+    // A lane that records all flows may take any datagram without an entry for a new flow's.
+    let is_udp = lane.kind == LaneKind::Tracked(Protocol::Udp);
+    let needs_all =
+        |it: &LaneReport| it.shape != lane.shape || (is_udp && it.coverage != Coverage::OnChange);
+    if views().any(|(theirs, _)| needs_all(theirs)) {
         return Accord::With(vec![Accord::NONE; own.slots.len()].into());
     }
     let mut seen = FxHashSet::default();

@@ -276,7 +276,7 @@ impl<'a> Batch<'a> {
     fn add_cell(&mut self, cell: &Cell) -> Option<()> {
         let (service, lane) = self.local.lane(cell.lane_and_slot().0)?;
         service.knows(lane, cell.entry.number(), cell.entry.generation()).then_some(())?;
-        self.tracked.extend(tracked::export(cell, self.occasion, self.store.now()));
+        self.tracked.extend(tracked::export(cell, self.store.now()));
         Some(())
     }
 

@@ -7,7 +7,7 @@ use lb_common::{
 
 use super::{
     NoRoom, Occasion, Store,
-    local::{LocalLane, Naming},
+    local::{LocalLane, LocalService, Naming},
     wire::TrackedFlow,
 };
 use crate::time::Now;
@@ -19,17 +19,14 @@ pub(super) fn silence(age: Age, now: Now) -> u32 {
 }
 
 /// `None` if it is of no use to a peer, or was replaced while it was read.
-pub(super) fn export(cell: &Cell, occasion: Occasion, now: Now) -> Option<TrackedFlow> {
+pub(super) fn export(cell: &Cell, now: Now) -> Option<TrackedFlow> {
     let (entry, key, age) = (cell.entry, cell.key(), cell.age());
     let silence = silence(age, now);
-    // The client may have opened a new connection from that port since, which the entry would divert.
-    let is_over =
-        occasion == Occasion::Copy && entry.is_closed() && silence > GIVE_WAY_SECONDS * 1000;
     let again = cell.again().entry;
     let is_whole = again.has_tag((entry.0 >> 32) as u32)
         && again.number() == entry.number()
         && !again.is_busy();
-    (is_whole && !is_over && !age.is_expired(now.moment.tick())).then(|| TrackedFlow {
+    (is_whole && !age.is_expired(now.moment.tick())).then(|| TrackedFlow {
         lane: key.lane,
         backend: entry.number().0,
         flow: key.flow().into(),
@@ -40,6 +37,7 @@ pub(super) fn export(cell: &Cell, occasion: Occasion, now: Now) -> Option<Tracke
 
 /// A peer's entry in this balancer's terms.
 pub(super) struct Import<'a> {
+    pub service: &'a LocalService,
     pub lane: &'a LocalLane,
     pub naming: Naming,
     pub flow: Flow,
@@ -47,6 +45,8 @@ pub(super) struct Import<'a> {
     pub progress: u8,
     pub age: Age,
     pub occasion: Occasion,
+    /// This balancer has opened no connections yet.
+    pub is_newcomer: bool,
 }
 
 impl Import<'_> {
@@ -74,6 +74,12 @@ impl Import<'_> {
             .with_progress(self.progress);
 
         let Some((index, _)) = place.find(bucket) else {
+            // Its client may have connected again from that port since, and would be diverted.
+            let is_over = theirs.is_closed()
+                && Age { life: GIVE_WAY_SECONDS * header.hz, ..age }.is_expired(now);
+            if is_over && self.occasion == Occasion::Copy && !self.is_newcomer {
+                return Some(());
+            }
             let cell = place.vacancy(bucket, details, theirs, GIVE_WAY_SECONDS * header.hz, now)?;
             return cell.record(theirs, &key, age).then_some(());
         };
@@ -96,7 +102,8 @@ impl Import<'_> {
             && own.is_by_syn()
             && !theirs.is_by_syn()
             && !own.is_closed();
-        let wins = cell.age().is_expired(now) || (is_news && !is_astray);
+        let is_cut = !self.service.knows(lane, own.number(), own.generation());
+        let wins = is_cut || cell.age().is_expired(now) || (is_news && !is_astray);
         (!wins || cell.record(theirs, &key, age)).then_some(())
     }
 }

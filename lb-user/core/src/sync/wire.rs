@@ -137,10 +137,20 @@ pub struct LaneReport {
     pub life: u32,
     /// Equal where flows hash to the same slots.
     pub shape: u64,
+    pub coverage: Coverage,
     /// A digest of each slot's `previous`, by identity.
     pub keepers: u64,
     /// The slots that are moving, by when their clocks started.
     pub moves: Vec<(Millis, Vec<u32>)>,
+}
+
+/// Which flows have entries.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Coverage {
+    OnChange,
+    /// Those that have spoken lately.
+    Learning,
+    All,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

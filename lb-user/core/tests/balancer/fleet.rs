@@ -41,8 +41,7 @@ pub struct Fleet {
     links: BTreeMap<(u8, u8), Link>,
     /// No new connection can be made.
     pub is_split: bool,
-    /// All that has been sent.
-    pub transcript: Vec<u8>,
+    pub bytes: usize,
 }
 
 fn address(host: u8) -> SocketAddr {
@@ -172,7 +171,7 @@ impl Fleet {
             let messages = std::iter::from_fn(|| exchange.next_message(subscriber.into(), store));
             messages.take(most).map(|message| message.encode()).collect::<Vec<_>>()
         });
-        self.transcript.extend(requests.iter().chain(&reports).flatten().flatten());
+        self.bytes += requests.iter().chain(&reports).flatten().map(Vec::len).sum::<usize>();
         let link = self.links.get_mut(&(subscriber, reporter)).unwrap();
         link.requests.extend(requests.unwrap());
         link.reports.extend(reports.unwrap());

@@ -25,7 +25,7 @@ const LONGEST_DELAY: u64 = SECOND / 2;
 #[test]
 fn no_history_of_several_balancers_breaks_a_connection_and_all_settle() {
     let mut seen = Coverage::default();
-    for seed in seeds(60) {
+    for seed in seeds(300) {
         if let Err(loss) = History::new(seed, true, &mut seen).run() {
             panic!("seed {seed}: {loss}");
         }
@@ -72,12 +72,10 @@ struct History<'a> {
     now: u64,
     flushed: u64,
     held: Vec<Held>,
-    ended: Vec<Tuple>,
+    ended: Vec<(Tuple, IpAddr)>,
     clients: u32,
-    /// Since they last agreed: whether they have been split, whether one has changed its way of
-    /// scheduling, and the backends that one has cut.
+    /// Since they last agreed: whether they have been split, and the backends that one has cut.
     was_split: bool,
-    was_rescheduled: bool,
     were_cut: BTreeSet<(IpAddr, Protocol)>,
     seen: &'a mut Coverage,
 }
@@ -100,7 +98,6 @@ impl<'a> History<'a> {
             ended: Vec::new(),
             clients: 0,
             was_split: false,
-            was_rescheduled: false,
             were_cut: BTreeSet::new(),
             seen,
         };
@@ -156,10 +153,7 @@ impl<'a> History<'a> {
 
     /// Whether what a packet does now will reach the others.
     fn is_heard(&self, Connection { tuple, backend, .. }: &Connection) -> bool {
-        let is_new_to_scheduler = tuple.protocol == Protocol::Udp && self.was_rescheduled;
-        !self.was_split
-            && !is_new_to_scheduler
-            && !self.were_cut.contains(&(*backend, tuple.protocol))
+        !self.was_split && !self.were_cut.contains(&(*backend, tuple.protocol))
     }
 
     fn open(&mut self, reused: Option<Tuple>) {
@@ -187,17 +181,19 @@ impl<'a> History<'a> {
     }
 
     fn end(&mut self, index: usize) -> Outcome {
-        let Held { connection: Connection { tuple, .. }, home, .. } = self.held.remove(index);
+        let Held { connection: Connection { tuple, backend, .. }, home, is_portable } =
+            self.held.remove(index);
         self.send(home, tuple, Segment::Close);
-        self.ended.extend((tuple.protocol == Protocol::Tcp).then_some(tuple));
+        self.ended
+            .extend((tuple.protocol == Protocol::Tcp && is_portable).then_some((tuple, backend)));
         Ok(())
     }
 
-    /// A known loss: a port that is used again while a peer has not heard of it.
+    /// A known loss: a port that is used again while only some have its last connection's entry.
     fn reuse(&mut self) -> Outcome {
         self.agree()?;
         if let Some(index) = self.random.choice(0..self.ended.len()).filter(|_| !self.was_split) {
-            let tuple = self.ended.swap_remove(index);
+            let (tuple, _) = self.ended.swap_remove(index);
             self.open(Some(tuple));
             self.fleet.flush();
             self.seen.reused += 1;
@@ -291,7 +287,7 @@ impl<'a> History<'a> {
                 }
             }
         }
-        (self.was_split, self.was_rescheduled) = (false, false);
+        self.was_split = false;
         self.were_cut.clear();
         self.check()
     }
@@ -329,22 +325,11 @@ impl<'a> History<'a> {
         }
         let address = backend(self.random.u8(1..=5));
         let file = self.files[&id].edited(address, &mut self.random);
-        self.note_scheduling(&file);
         self.add(file);
         self.seen.newcomers += 1;
         self.agree()?;
         assert!(!self.is_synced || self.fleet.hosts.values().all(|host| host.is_ready));
         Ok(())
-    }
-
-    /// A scheduler takes a datagram without an entry for a new flow's.
-    fn note_scheduling(&mut self, file: &File) {
-        if self.files.values().any(|other| other.scheduling != file.scheduling) {
-            self.was_rescheduled = true;
-            let datagrams =
-                self.held.iter_mut().filter(|it| it.connection.tuple.protocol == Protocol::Udp);
-            datagrams.for_each(|held| held.is_portable = false);
-        }
     }
 
     /// At all balancers, or at one.
@@ -357,7 +342,6 @@ impl<'a> History<'a> {
             let is_listed = self.files[&id].weights.contains_key(&address);
             match action {
                 0..4 => {
-                    self.note_scheduling(&file);
                     self.files.insert(id, file.clone());
                     let text = self.text(id);
                     self.fleet.rig(id).reload(&text);
@@ -379,6 +363,7 @@ impl<'a> History<'a> {
                 self.were_cut.extend(cuts.map(|protocol| (member.address, protocol)));
             }
         }
+        self.ended.retain(|(_, backend)| !self.were_cut.contains(&(*backend, Protocol::Tcp)));
         let mut outcome = Ok(());
         self.held.retain_mut(
             |Held { connection: Connection { tuple, backend, .. }, home, is_portable }| {

@@ -15,4 +15,5 @@ mod rig;
 mod rules;
 mod scheduling;
 mod sync;
+mod wire;
 mod withdrawals;

@@ -11,6 +11,7 @@ mod nat;
 mod quic;
 mod refusals;
 mod scheduling;
+mod sync;
 mod values;
 mod web;
 

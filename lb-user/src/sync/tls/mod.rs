@@ -2,6 +2,9 @@
 //! accepts no other (RFC 7250). Every connection has fresh traffic keys and numbered records, so
 //! nothing can be played again, whichever side has restarted.
 
+#[cfg(test)]
+mod tests;
+
 use std::{io, sync::Arc};
 
 use anyhow::Result;
@@ -52,6 +55,14 @@ pub fn derive(key: &SyncKey, purpose: &str, secret: &mut [u8]) {
         .expect("HKDF gives up to 8,160 bytes");
 }
 
+fn identity(key: &SyncKey) -> Result<CertifiedKey> {
+    let mut seed = [0; 32];
+    derive(key, "sync identity", &mut seed);
+    let private = any_eddsa_type(&[PKCS8_PREFIX, &seed].concat().into())?;
+    let public = private.public_key().expect("Ed25519 has one").to_vec();
+    Ok(CertifiedKey::new(vec![public.into()], private))
+}
+
 pub struct Tls {
     acceptor: TlsAcceptor,
     connector: TlsConnector,
@@ -59,11 +70,11 @@ pub struct Tls {
 
 impl Tls {
     pub fn new(key: &SyncKey) -> Result<Self> {
-        let mut seed = [0; 32];
-        derive(key, "sync identity", &mut seed);
-        let private = any_eddsa_type(&[PKCS8_PREFIX, &seed].concat().into())?;
-        let public = private.public_key().expect("Ed25519 has one").to_vec();
-        let identity = Arc::new(CertifiedKey::new(vec![public.clone().into()], private));
+        Self::with_identity(identity(key)?, PROTOCOL)
+    }
+
+    fn with_identity(identity: CertifiedKey, protocol: &[u8]) -> Result<Self> {
+        let (public, identity) = (identity.cert[0].to_vec(), Arc::new(identity));
         let provider = Arc::new(provider());
         let algorithms = provider.signature_verification_algorithms;
         let verifier = Arc::new(SameKey { public: public.into(), algorithms });
@@ -72,14 +83,14 @@ impl Tls {
             .with_protocol_versions(&[&TLS13])?
             .with_client_cert_verifier(verifier.clone())
             .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(identity.clone())));
-        (server.alpn_protocols, server.send_tls13_tickets) = (vec![PROTOCOL.into()], 0);
+        (server.alpn_protocols, server.send_tls13_tickets) = (vec![protocol.into()], 0);
         let mut client = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&[&TLS13])?
             .dangerous()
             .with_custom_certificate_verifier(verifier)
             .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(identity)));
         (client.alpn_protocols, client.resumption) =
-            (vec![PROTOCOL.into()], Resumption::disabled());
+            (vec![protocol.into()], Resumption::disabled());
         Ok(Self { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
     }
 
