@@ -8,7 +8,6 @@ use crate::connections::rig::{Config, Rig, Transport, all_talk};
 
 const FILE: &str = include_str!("../../../../deploy/keepalived/keepalived.conf");
 
-/// As one process, so that it ends with the test.
 fn keepalived(node: &Node) -> Result<Process> {
     node.write("/run/lab/keepalived.conf", FILE.replace("eth0", INTERFACE))?;
     node.spawn(
