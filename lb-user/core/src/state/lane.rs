@@ -127,6 +127,8 @@ impl LaneState {
             for moving in unsettled.iter() {
                 all[moving.slot as usize] = *moving;
             }
+            // Until the peers are heard, any slot may be disputed. The next step knows better.
+            all.iter_mut().for_each(|slot| slot.disputed = 1);
             unsettled = all.into();
         }
         let learning = match (self.recording, recording, self.protocol) {

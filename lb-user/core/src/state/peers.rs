@@ -5,7 +5,7 @@ use std::sync::Arc;
 use lb_common::image::Number;
 use rustc_hash::FxHashMap;
 
-use super::{Accord, Balancer, Member, Recording, Service};
+use super::{Accord, Balancer, Member, Recording, Service, ServiceState};
 use crate::{
     columns::Columns,
     config::BackendConfig,
@@ -112,5 +112,9 @@ impl Service {
             let previous = (*own.get(past.keepers.slots.get(slot)?.index())?)?;
             Some((previous, past.clocks.get(&(slot as u32)).copied().unwrap_or(now.moment)))
         });
+        let ServiceState { lanes, members, table, .. } = &mut self.state;
+        for slot in lanes[nth].moving(table) {
+            members[slot.previous.index()].iter_mut().for_each(|member| member.empty = false);
+        }
     }
 }
