@@ -74,9 +74,10 @@ async fn beat(hub: Rc<Hub>, mut channels: Channels) -> Result<()> {
         }
         if last_news.is_none_or(|last| last.elapsed() >= NEWS_PAUSE) {
             last_news = Some(Instant::now());
-            if let Ok(permit) = channels.news.try_reserve() {
-                hub.with(|exchange, store| exchange.news(store.now()))?
-                    .map(|news| permit.send(news));
+            if let Ok(permit) = channels.news.try_reserve()
+                && let Some(news) = hub.with(|exchange, store| exchange.news(store.now()))?
+            {
+                permit.send(news);
             }
             publish(&hub, &channels.overview)?;
         }
