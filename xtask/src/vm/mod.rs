@@ -7,7 +7,7 @@ mod qemu;
 mod selection;
 mod tools;
 
-use std::time::Duration;
+use std::{thread, time::Duration};
 
 use anyhow::{Result, ensure};
 use xtask::{cargo, setup};
@@ -31,13 +31,20 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    setup::lab_tools()?;
-    let binary = cargo::build_turnout()?;
-    let tests = Selection::build(&args.filter)?;
     let folder = cargo::target_dir()?.join("vm");
-    let mut apt = Apt::new(&folder)?;
-    let tools = Tools::unpack(&mut apt, &folder)?;
-    let kernel = Kernel::unpack(&mut apt, &folder, &args.kernel, &tools)?;
+    // First, as two package managers cannot run at once.
+    setup::static_libc()?;
+    let fetch = || -> Result<_> {
+        setup::lab_tools()?;
+        let mut apt = Apt::new(&folder)?;
+        let tools = Tools::unpack(&mut apt, &folder)?;
+        Ok((Kernel::unpack(&mut apt, &folder, &args.kernel, &tools)?, tools))
+    };
+    let (binary, tests, (kernel, tools)) = thread::scope(|scope| -> Result<_> {
+        let fetched = scope.spawn(fetch);
+        let (binary, tests) = (cargo::build_turnout()?, Selection::build(&args.filter)?);
+        Ok((binary, tests, fetched.join().expect("fetching does not panic")?))
+    })?;
 
     let scratch = tempfile::tempdir_in(&folder)?;
     let initramfs = initramfs::build(scratch.path(), &tools, &kernel, &tests.command(&binary))?;
