@@ -1,9 +1,7 @@
 //! `cargo xtask lint`
 
 use anyhow::Result;
-use xtask::{cargo, host, setup};
-
-use crate::compile;
+use xtask::{cargo, compile, host, setup};
 
 const DENY_WARNINGS: [&str; 3] = ["--", "--deny", "warnings"];
 

@@ -1,8 +1,6 @@
 //! `cargo xtask`: one command for each chore, with all the set-up that it needs.
 
 mod bench;
-#[path = "../../lb-ebpf/compile.rs"]
-mod compile;
 mod demo;
 mod fuzz;
 mod lint;
@@ -20,6 +18,7 @@ use clap::Parser;
 #[command(bin_name = "cargo xtask")]
 enum Chore {
     /// Time packets, tables and the controller
+    #[command(disable_help_flag = true)]
     Bench(bench::Args),
     /// Build target/release/turnout
     Build,

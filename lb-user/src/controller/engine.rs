@@ -70,18 +70,32 @@ struct PendingReload {
     reply: Reply<()>,
 }
 
+/// What a start leaves in force.
+pub(super) struct Started {
+    pub balancer: Balancer,
+    pub data_plane: DataPlane,
+    pub kernel: Arc<Kernel>,
+    pub monitor: Monitor,
+    pub drain_file: DrainFile,
+    pub reserved_ports: ReservedPorts,
+    pub wiring: Wiring,
+    pub herald: Herald,
+    pub sync: Synchronizer,
+}
+
 impl Engine {
-    pub(super) fn new(
-        balancer: Balancer,
-        data_plane: DataPlane,
-        kernel: Arc<Kernel>,
-        monitor: Monitor,
-        drain_file: DrainFile,
-        reserved_ports: ReservedPorts,
-        wiring: Wiring,
-        herald: Herald,
-        sync: Synchronizer,
-    ) -> (Self, Handle) {
+    pub(super) fn new(started: Started) -> (Self, Handle) {
+        let Started {
+            balancer,
+            data_plane,
+            kernel,
+            monitor,
+            drain_file,
+            reserved_ports,
+            wiring,
+            herald,
+            sync,
+        } = started;
         let (sender, commands) = mpsc::unbounded_channel();
         let sweeper = Sweeper::new(kernel.clone());
         let events = Events::start(&balancer);

@@ -14,7 +14,12 @@ use tokio::{
 use tracing::info;
 
 use super::{
-    Handle, drain_file::DrainFile, engine::Engine, herald::Herald, monitor::Monitor, wiring::Wiring,
+    Handle,
+    drain_file::DrainFile,
+    engine::{Engine, Started},
+    herald::Herald,
+    monitor::Monitor,
+    wiring::Wiring,
 };
 use crate::{
     cluster::{Cluster, Liaison},
@@ -100,7 +105,7 @@ pub async fn start(
     drain_file.keep_up(&balancer);
     let adopted = if legacy.is_some() { ", with the state of the controller before" } else { "" };
     info!("forwarding {}{adopted}", crate::text::count(balancer.services().len(), "service"));
-    Ok(Engine::new(
+    Ok(Engine::new(Started {
         balancer,
         data_plane,
         kernel,
@@ -110,5 +115,5 @@ pub async fn start(
         wiring,
         herald,
         sync,
-    ))
+    }))
 }

@@ -185,3 +185,34 @@ pub(super) fn alternatives(words: &[&str]) -> String {
         _ => quoted.concat(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn the_schema_for_editors_has_the_same_keys() {
+        let schema = include_str!("../../../../deploy/turnout.schema.json");
+        let mut schema: serde_json::Value = serde_json::from_str(schema).unwrap();
+        schema["definitions"]["top"] = schema.clone();
+        for (name, keys) in [
+            ("top", TOP_LEVEL),
+            ("announce", ANNOUNCE),
+            ("sync", SYNC),
+            ("cluster", CLUSTER),
+            ("service", SERVICE),
+            ("sentinel", SENTINEL),
+            ("backend", BACKEND),
+            ("key", KEY),
+            ("idle_timeout", IDLE_TIMEOUT),
+            ("quic_lb", QUIC_LB),
+            ("check", CHECK),
+        ] {
+            let listed = schema["definitions"][name]["properties"].as_object().unwrap();
+            let listed: BTreeSet<_> = listed.keys().map(String::as_str).collect();
+            assert_eq!(listed, keys.known.iter().copied().collect(), "{name}");
+        }
+    }
+}

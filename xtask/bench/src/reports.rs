@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xtask::lab::{MinimalLab, Turnout};
 
-use super::{controller::verdicts, report, timed, workload::Workload};
+use crate::{controller::verdicts, report, timed, workload::Workload};
 
 const HTTP: &str = "127.0.0.1:9180";
 

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xtask::lab::{INTERFACE, Kind, MinimalLab, Node, Turnout, wait_until};
 
-use super::{report, source::Subject, workload::Workload};
+use crate::{report, source::Subject, workload::Workload};
 
 const WORKLOAD: Workload = Workload { keys: "track = 'always'", ..Workload::ONE_SERVICE };
 const FLOWS: u32 = 1_000_000;

@@ -9,7 +9,7 @@ use nix::{
 };
 use xtask::lab::{AttachedProgram, INTERFACE, Kind, MinimalLab, Packet, Transport, Turnout};
 
-use super::{
+use crate::{
     cases::Case,
     katran, median,
     source::{self, Subject},

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use xtask::lab::{Lab, Members, SERVICE, wait_until};
 
-use crate::bench::{median, report};
+use crate::{median, report};
 
 const CHANGES: usize = 20;
 

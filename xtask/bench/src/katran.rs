@@ -11,7 +11,7 @@ use aya::{
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_LRU_HASH;
 use xtask::lab::Family;
 
-use super::{
+use crate::{
     source,
     workload::{ALL_BACKENDS, PORT, Workload},
 };

@@ -7,7 +7,7 @@ use anyhow::Result;
 use xtask::lab::{MinimalLab, Transport, Turnout};
 
 use super::rivals::{with_nftables, with_routing};
-use crate::bench::{
+use crate::{
     median,
     packets::on_first_cpu,
     source::Subject,

@@ -22,7 +22,7 @@ use tokio::{
 use xtask::lab::{Etcd, Lab};
 
 use super::meter::Meter;
-use crate::bench::median;
+use crate::median;
 
 const MEMBERS: usize = 100;
 const SERVICES: usize = 100;

@@ -14,13 +14,16 @@ mod tables;
 mod wire;
 mod workload;
 
-use std::{os::unix::process::CommandExt, time::Duration};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use xtask::{cargo, root};
+use anyhow::{Result, ensure};
+use clap::Parser;
+use xtask::root;
 
-#[derive(clap::Args)]
-pub struct Args {
+/// Time packets, tables and the controller
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench", args_override_self = true)]
+struct Args {
     /// Run only these: packet cases by name, `tables`, `controller`, `reports`, `checks`, `sync`, `cluster`
     /// or `nat`
     names: Vec<String>,
@@ -31,7 +34,8 @@ pub struct Args {
 
 type Benchmark = fn() -> Result<()>;
 
-pub fn run(args: &Args) -> Result<()> {
+fn main() -> Result<()> {
+    let args = Args::parse();
     let others: [(&str, Benchmark); 7] = [
         ("tables", tables::run),
         ("controller", controller::run),
@@ -50,9 +54,6 @@ pub fn run(args: &Args) -> Result<()> {
             known.join(", ")
         );
     }
-    if cfg!(debug_assertions) {
-        return restart_optimised(args);
-    }
     root::restart_ready_for_lab()?;
 
     let wanted =
@@ -62,16 +63,6 @@ pub fn run(args: &Args) -> Result<()> {
         packets::run(&cases, args.katran.as_deref())?;
     }
     others.iter().filter(|(name, _)| wanted(name)).try_for_each(|(_, run)| run())
-}
-
-/// Some of what is timed is in this program.
-fn restart_optimised(args: &Args) -> Result<()> {
-    source::build()?;
-    let mut again = cargo::command(&["run", "--quiet", "--release", "--package", "xtask"]);
-    again.args(["--", "bench"]).args(&args.names);
-    // As an option, since sudo will drop the variable.
-    again.args(args.katran.iter().flat_map(|path| ["--katran".as_ref(), path.as_os_str()]));
-    Err(again.exec()).with_context(|| format!("cannot run {again:?}"))
 }
 
 fn median<T: PartialOrd>(mut values: Vec<T>) -> T {

@@ -21,7 +21,7 @@ use nix::{
 use socket2::{Domain, Socket, Type};
 use xtask::lab::{INTERFACE, MinimalLab, SERVICE, Turnout};
 
-use super::{median, report, workload::Workload};
+use crate::{median, report, workload::Workload};
 
 const SERVICES: u32 = 10;
 const BACKENDS: u32 = 10_000;

@@ -23,23 +23,16 @@ use xtask::{
     setup,
 };
 
-use super::{
+use crate::{
     wire::Wire,
     workload::{PORT, Workload},
 };
-use crate::compile;
+use xtask::compile;
 
 pub const TEMPLATE: usize = 72;
 const FIRST_PORT: u16 = 1024;
 
 type ScriptWords = [u64; size_of::<Script>() / 8];
-
-/// Leaves the object where a run as root finds it without cargo.
-pub fn build() -> Result<()> {
-    setup::bpf_toolchain()?;
-    env::set_current_dir(cargo::workspace())?;
-    compile::objects(&["source"], &cargo::target_dir()?.join("bench")).map(drop)
-}
 
 fn object() -> Result<PathBuf> {
     let target_dir = env::current_exe()?.ancestors().nth(2).context("no target folder")?.to_owned();

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use xtask::lab::{Family, INTERFACE, Lab, Turnout};
 
 use super::rivals;
-use crate::bench::median;
+use crate::median;
 
 const ROUNDS: usize = 3;
 /// Each run has a port of its own, so that none meets the TIME-WAIT sockets of another.

@@ -6,7 +6,7 @@ use lb_core::{
     table::{Share, fill, redraw},
 };
 
-use super::{report, timed};
+use crate::{report, timed};
 
 pub fn run() -> Result<()> {
     for (size, backends) in [(65_537, 100), (65_537, 4096), (1_048_573, 100)] {

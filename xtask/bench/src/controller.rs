@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use xtask::lab::{Family, INTERFACE, Kind, MinimalLab, Outcome, SERVICE, Turnout, frame};
 
-use super::{median, packets::open_flows, report, source::Subject, timed, workload::Workload};
+use crate::{median, packets::open_flows, report, source::Subject, timed, workload::Workload};
 
 pub fn run() -> Result<()> {
     for (services, backends) in [(1, 100), (1000, 50)] {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use nix::sys::socket::{setsockopt, sockopt::UdpGsoSegment};
 use xtask::lab::{Family, INTERFACE, MinimalLab};
 
-use super::source::TEMPLATE;
+use crate::source::TEMPLATE;
 
 /// What a driver hands over at a time.
 const BATCH: u32 = 64;

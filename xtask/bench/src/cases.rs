@@ -2,7 +2,7 @@
 
 use xtask::lab::Family;
 
-use super::workload::{Payload, Workload};
+use crate::workload::{Payload, Workload};
 
 pub struct Case {
     pub name: &'static str,
