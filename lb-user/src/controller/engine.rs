@@ -192,7 +192,7 @@ impl Engine {
             return;
         }
         let (balancer, data_plane) = (&self.balancer, &self.data_plane);
-        let is_serving = self.herald.standing().is_serving();
+        let is_serving = self.herald.published().is_serving();
         let sync = own_address(balancer.config(), network);
         let in_force = Enacted { balancer, data_plane, network, own_answers, is_serving, sync };
         if let Some(is_isolated) = cluster.follow(&in_force) {

@@ -17,11 +17,7 @@ use aya::{
 };
 use bytemuck::Zeroable;
 use script::{ANSWERS_LEFT, LONGEST_LIST, ListEntry, Offsets, Script};
-use xtask::{
-    cargo,
-    lab::{Family, INTERFACE, Kind, Node, Packet, Transport, frame},
-    setup,
-};
+use xtask::lab::{Family, INTERFACE, Kind, Node, Packet, Transport, frame};
 
 use crate::{
     wire::Wire,

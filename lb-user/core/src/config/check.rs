@@ -160,7 +160,7 @@ fn read(value: Value, targets: Targets) -> Result<Option<Check>> {
 }
 
 fn read_type(name: Value) -> Result<Type> {
-    name.labelled("check").keyword(TYPES, &[])
+    name.labelled("check").keyword(TYPES)
 }
 
 fn refuse_foreign_keys(table: Table, check_type: Type) -> Result<()> {

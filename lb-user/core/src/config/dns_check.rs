@@ -25,7 +25,7 @@ pub(super) fn read(table: Table, port: u16, protocol: Protocol) -> Result<DnsChe
     };
     let rcodes = table.get_or("rcode", rcodes, |list| {
         let items = list.nonempty_items("list the codes that pass")?;
-        items.map(|code| code.keyword(&RCODES, &[])).collect()
+        items.map(|code| code.keyword(&RCODES)).collect()
     })?;
     Ok(DnsCheck { port, protocol, name, record_type, rcodes })
 }

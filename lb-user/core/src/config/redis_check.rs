@@ -29,5 +29,5 @@ pub(super) fn read_role(value: Value) -> Result<RedisRole> {
     use RedisRole::{Primary, Replica};
     let roles =
         [("primary", Primary), ("replica", Replica), ("master", Primary), ("slave", Replica)];
-    value.keyword(&roles, &[])
+    value.keyword(&roles)
 }

@@ -19,7 +19,7 @@ pub(super) fn read_scheduler(table: Table, role: Option<RedisRole>) -> Result<Sc
     let default = if is_primary { Scheduler::Failover } else { Scheduler::Maglev };
     let scheduler = table.get_or("scheduler", default, |value| {
         let all = Scheduler::SPREADING.into_iter().chain([Scheduler::Failover]);
-        match value.keyword(&all.map(|it| (it.name(), it)).collect::<Vec<_>>(), &[])? {
+        match value.keyword(&all.map(|it| (it.name(), it)).collect::<Vec<_>>())? {
             scheduler if is_primary && scheduler != default => {
                 Err(value.error("does not apply to a primary, which is one server; remove it"))
             }
@@ -48,7 +48,7 @@ pub(super) fn read_when_down(
     let default = if is_failover || has_sentinel { Reject } else { Spread };
     table.get_or("when_down", default, |value| {
         let choices = [("spread", Spread), ("reject", Reject), ("drop", Drop), (WITHDRAW, default)];
-        match value.keyword(&choices, &[])? {
+        match value.keyword(&choices)? {
             Spread if is_failover => Err(value.error(
                 "would send to several backends, which failover never does; write \"reject\" or \
                  \"drop\"",
@@ -75,7 +75,7 @@ pub(super) fn read_hash(
         )));
     }
     let Some(table) = value.as_table() else {
-        return value.keyword(&[("flow", Hash::Flow), ("client", Hash::Client)], &[]);
+        return value.keyword(&[("flow", Hash::Flow), ("client", Hash::Client)]);
     };
     table.allow_only(&vocabulary::KEY)?;
     if let Some(listen) = listens.iter().find(|listen| listen.protocol == Protocol::Tcp) {

@@ -107,7 +107,7 @@ fn read_forward(value: Value) -> Result<Forward> {
         ("gue", Forward::Gue),
         ("gre", Forward::Gre),
     ];
-    value.keyword(&modes, &[])
+    value.keyword(&modes)
 }
 
 fn read_track(
@@ -126,8 +126,7 @@ fn read_track(
     };
     let default = if recorder.is_some() { Track::Always } else { Track::OnChange };
     table.get_or("track", default, |value| {
-        let track =
-            value.keyword(&[("on-change", Track::OnChange), ("always", Track::Always)], &[])?;
+        let track = value.keyword(&[("on-change", Track::OnChange), ("always", Track::Always)])?;
         match (track, recorder, hash) {
             (Track::OnChange, Some(recorder), _) => Err(value.error(format!(
                 "does not apply to {recorder}, which records every flow; remove it"

@@ -51,7 +51,7 @@ pub fn load_draft(path: &Path, files: &dyn Files) -> Result<Config> {
     catalog.add_file(root)?;
     let interfaces =
         read_interfaces(root.require("interface", "the file", "\"eth0\" at the top")?)?;
-    let xdp = root.get_or("xdp", XdpMode::Auto, |mode| mode.keyword(XDP_MODES, &[]))?;
+    let xdp = root.get_or("xdp", XdpMode::Auto, |mode| mode.keyword(XDP_MODES))?;
     let claim = root.get_or("claim", true, Value::boolean)?;
     let announce = root.get("announce").map(announce::read).transpose()?;
     let max_flows =

@@ -14,7 +14,7 @@ use super::{
     error::excerpt,
     limits, parse_duration,
     table::Table,
-    vocabulary::{NOT_SUPPORTED, alternatives, nearest},
+    vocabulary::{alternatives, nearest},
 };
 
 #[derive(Clone, Copy)]
@@ -167,16 +167,14 @@ impl<'a> Value<'a> {
         self.as_str().is_some_and(|text| text.trim().eq_ignore_ascii_case(word))
     }
 
-    pub fn keyword<T: Copy>(self, choices: &[(&str, T)], unsupported: &[&str]) -> Result<T> {
+    pub fn keyword<T: Copy>(self, choices: &[(&str, T)]) -> Result<T> {
         if let Some(&(_, choice)) = choices.iter().find(|(word, _)| self.is_keyword(word)) {
             return Ok(choice);
         }
         let words: Vec<_> = choices.iter().map(|&(word, _)| word).collect();
         let expected = alternatives(&words);
         let text = self.exact_text(&expected)?;
-        Err(self.error(if unsupported.iter().any(|word| self.is_keyword(word)) {
-            format!("is {NOT_SUPPORTED}; write {expected}")
-        } else if let Some(word) = nearest(text, &words) {
+        Err(self.error(if let Some(word) = nearest(text, &words) {
             format!("is unknown; did you mean {word:?}?")
         } else {
             format!("is unknown; write {expected}")

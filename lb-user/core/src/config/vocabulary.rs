@@ -1,12 +1,9 @@
 //! The keys of each table, and what to say about any other.
 
-pub(super) const NOT_SUPPORTED: &str = "not supported by this version";
-
 #[derive(PartialEq)]
 pub(super) struct Keys {
     place: &'static str,
     pub known: &'static [&'static str],
-    unsupported: &'static [&'static str],
 }
 
 pub(super) const TOP_LEVEL: Keys = Keys {
@@ -25,14 +22,12 @@ pub(super) const TOP_LEVEL: Keys = Keys {
         "sync",
         "service",
     ],
-    unsupported: &[],
 };
 
-pub(super) const INCLUDED_FILE: Keys =
-    Keys { place: "in an included file", known: &["service"], unsupported: TOP_LEVEL.unsupported };
+pub(super) const INCLUDED_FILE: Keys = Keys { place: "in an included file", known: &["service"] };
 
 pub(super) const SHARED_FILE: Keys =
-    Keys { place: "in a cluster's services", known: &["include", "service"], unsupported: &[] };
+    Keys { place: "in a cluster's services", known: &["include", "service"] };
 
 pub(super) const CLUSTER: Keys = Keys {
     place: "in [cluster]",
@@ -47,11 +42,9 @@ pub(super) const CLUSTER: Keys = Keys {
         "user",
         "password_file",
     ],
-    unsupported: &[],
 };
 
-pub(super) const SYNC: Keys =
-    Keys { place: "in [sync]", known: &["listen", "key_file", "peers"], unsupported: &[] };
+pub(super) const SYNC: Keys = Keys { place: "in [sync]", known: &["listen", "key_file", "peers"] };
 
 pub(super) const SERVICE: Keys = Keys {
     place: "in a service",
@@ -75,32 +68,23 @@ pub(super) const SERVICE: Keys = Keys {
         "sentinel",
         "when_down",
     ],
-    unsupported: &[],
 };
 
-pub(super) const ANNOUNCE: Keys =
-    Keys { place: "in [announce]", known: &["table", "linger"], unsupported: &[] };
+pub(super) const ANNOUNCE: Keys = Keys { place: "in [announce]", known: &["table", "linger"] };
 
 pub(super) const SENTINEL: Keys = Keys {
     place: "in sentinel",
     known: &["nodes", "master", "role", "password_file", "sentinel_password_file"],
-    unsupported: &[],
 };
 
-pub(super) const BACKEND: Keys = Keys {
-    place: "in a backend",
-    known: &["address", "name", "weight", "backup", "id", "slots"],
-    unsupported: &[],
-};
+pub(super) const BACKEND: Keys =
+    Keys { place: "in a backend", known: &["address", "name", "weight", "backup", "id", "slots"] };
 
-pub(super) const KEY: Keys =
-    Keys { place: "in hash", known: &["offset", "length", "until"], unsupported: &[] };
+pub(super) const KEY: Keys = Keys { place: "in hash", known: &["offset", "length", "until"] };
 
-pub(super) const IDLE_TIMEOUT: Keys =
-    Keys { place: "in idle_timeout", known: &["tcp", "udp"], unsupported: &[] };
+pub(super) const IDLE_TIMEOUT: Keys = Keys { place: "in idle_timeout", known: &["tcp", "udp"] };
 
-pub(super) const QUIC_LB: Keys =
-    Keys { place: "in quic_lb", known: &["id_length"], unsupported: &[] };
+pub(super) const QUIC_LB: Keys = Keys { place: "in quic_lb", known: &["id_length"] };
 
 pub(super) const CHECK: Keys = Keys {
     place: "in a check",
@@ -129,21 +113,18 @@ pub(super) const CHECK: Keys = Keys {
         "rcode",
         "command",
     ],
-    unsupported: &[],
 };
 
 impl Keys {
     pub fn has(&self, key: &str) -> bool {
-        self.known.contains(&key) || self.unsupported.contains(&key)
+        self.known.contains(&key)
     }
 
     /// Why a key that is not known here is refused, and the remedy.
     pub fn refusal(&self, key: &str) -> String {
         let place = self.place;
         // TOML puts a key in whichever table was opened last, which is easy to overlook.
-        if [self, &TOP_LEVEL, &SERVICE].iter().any(|keys| keys.unsupported.contains(&key)) {
-            format!("is {NOT_SUPPORTED}; remove it")
-        } else if TOP_LEVEL.known.contains(&key) && *self == INCLUDED_FILE {
+        if TOP_LEVEL.known.contains(&key) && *self == INCLUDED_FILE {
             format!("cannot be {place}, which holds only services; move it to the main file")
         } else if TOP_LEVEL.known.contains(&key) && *self == SHARED_FILE {
             format!("cannot be {place}; move it to each member's own file")
@@ -157,8 +138,6 @@ impl Keys {
             format!("cannot be {place}; move it directly below its [service.NAME] line")
         } else if let Some(known) = nearest(key, self.known) {
             format!("is unknown {place}; did you mean {known:?}?")
-        } else if let Some(unsupported) = nearest(key, self.unsupported) {
-            format!("is unknown {place}, and {unsupported:?} is {NOT_SUPPORTED}; remove it")
         } else {
             format!("is unknown {place}; write {}", alternatives(self.known))
         }

@@ -80,12 +80,12 @@ impl Herald {
     }
 
     /// As of the last [`Herald::follow`].
-    pub fn standing(&self) -> &Standing {
+    pub fn published(&self) -> &Standing {
         &self.published
     }
 
     pub fn status(&self, config: &Config) -> StandingStatus {
-        let standing = self.standing();
+        let standing = self.published();
         StandingStatus {
             serving: standing.is_serving(),
             withheld: standing.reasons().clone(),

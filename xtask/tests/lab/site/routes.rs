@@ -26,7 +26,8 @@ fn ipv6_service(farm: &Farm) -> String {
 fn announced(node: &Node, table: u32) -> Result<Vec<String>> {
     let routes = node.run("ip -json -N route show table all proto 84")?;
     let routes: Vec<Value> = serde_json::from_str(&routes)?;
-    let in_table = routes.iter().filter(|route| route["table"] == table.to_string());
+    let in_table =
+        routes.iter().filter(|route| route["table"].as_str() == Some(&table.to_string()));
     Ok(in_table.filter_map(|route| Some(route["dst"].as_str()?.to_owned())).collect())
 }
 
