@@ -54,13 +54,13 @@ pub fn verdicts(workload: Workload, file: &str, meanwhile: &[&str]) -> Result<()
     const FLIPS: usize = 41;
     let lab = MinimalLab::new()?;
     let checked = lab.gateway.address.v4;
-    lab.gateway.hold(SERVICE)?;
-    let listener = lab.gateway.enter(|| Ok(TcpListener::bind((SERVICE.v4, 80))?))?;
+    let listener = lab.gateway.enter(|| Ok(TcpListener::bind((checked, 80))?))?;
     // The gateway answers for one backend. The others are down from the first, as nothing is
     // behind it, and take the traffic when all are.
     let others: String = (0..99).map(|id| format!("'{}',", workload.backend(id))).collect();
     let file = format!(
-        "{file}[service.checked]\nlisten = '{}:80'\nforward = 'ipip'\nbackends = [{others} '{checked}']\n\
+        "{file}[service.checked]\nlisten = '{}:80'\nforward = 'full-nat'\nhash = 'client'\n\
+         backends = [{others} '{checked}']\n\
          check = {{ type = 'http', interval = '100ms', rise = 1, fall = 1 }}",
         SERVICE.v4
     );
@@ -68,16 +68,16 @@ pub fn verdicts(workload: Workload, file: &str, meanwhile: &[&str]) -> Result<()
     let mut others: Vec<_> =
         meanwhile.iter().map(|line| lab.balancer.spawn(line)).collect::<Result<_>>()?;
     let program = lab.balancer.attached_program(INTERFACE)?;
-    let goes_to_checked = |port| -> Result<bool> {
-        let client = (workload.client(0), port).into();
-        let send = |kind| program.run(&frame(kind, client, SERVICE.port(Family::V4, 80), &[]));
-        // After a FIN, the SYN is a new connection.
-        send(Kind::Fin)?;
-        Ok(matches!(send(Kind::Syn)?, Outcome::Sent(out) if out[30..34] == checked.octets()))
+    // Each SYN is a new flow, in its client's one slot.
+    let mut ports = (1..=u16::MAX).cycle();
+    let mut goes_to_checked = |client| -> Result<bool> {
+        let from = (workload.client(client), ports.next().expect("it cycles")).into();
+        let sent = program.run(&frame(Kind::Syn, from, SERVICE.port(Family::V4, 80), &[]))?;
+        Ok(matches!(sent, Outcome::Sent(out) if out[30..34] == checked.octets()))
     };
-    let port = (1..)
-        .find(|port| goes_to_checked(*port).is_ok_and(|checked| !checked))
-        .context("no port")?;
+    let client = (0..100)
+        .find(|client| goes_to_checked(*client).is_ok_and(|checked| !checked))
+        .context("no client goes elsewhere")?;
 
     // Checks that were given up while the controller started are still in the queue.
     listener.set_nonblocking(true)?;
@@ -94,11 +94,11 @@ pub fn verdicts(workload: Workload, file: &str, meanwhile: &[&str]) -> Result<()
         for _ in 0..answers {
             let (mut check, _) = listener.accept()?;
             ensure!(check.read(&mut [0; 1024])? > 0, "the check sent nothing");
-            ensure!(goes_to_checked(port)? != up, "the verdict came before its answer");
+            ensure!(goes_to_checked(client)? != up, "the verdict came before its answer");
             started = Instant::now();
             check.write_all(answer.as_bytes())?;
         }
-        while goes_to_checked(port)? != up {
+        while goes_to_checked(client)? != up {
             ensure!(
                 started.elapsed() < Duration::from_secs(5),
                 "the verdict never came into force"

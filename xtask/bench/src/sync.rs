@@ -13,7 +13,6 @@ use crate::{report, source::Subject, workload::Workload};
 
 const WORKLOAD: Workload = Workload { keys: "track = 'always'", ..Workload::ONE_SERVICE };
 const FLOWS: u32 = 1_000_000;
-const BATCH: u32 = 5000;
 
 pub fn run() -> Result<()> {
     for rate in [250_000, 2_000_000] {
@@ -25,10 +24,12 @@ pub fn run() -> Result<()> {
         let mut source = Subject::new(Some(program.0.fd()?), WORKLOAD)?;
 
         let started = Instant::now();
-        for sent in (0..FLOWS).step_by(BATCH as usize) {
+        // Each call to the kernel waits for RCU, so there can be few of them.
+        let batch = rate / 10;
+        for sent in (0..FLOWS).step_by(batch as usize) {
             let due = Duration::from_secs_f64(f64::from(sent) / f64::from(rate));
             thread::sleep(due.saturating_sub(started.elapsed()));
-            source.send(BATCH, 0, Kind::Syn)?;
+            source.send(batch, 0, Kind::Syn)?;
         }
         let offered = started.elapsed();
         // The few that found their bucket full are in no table.
