@@ -11,11 +11,13 @@ use bytemuck::Zeroable;
 use lb_common::{hash::FlowHash, image::Header};
 use lb_core::{
     config,
-    facts::{Observed, Verdicts},
     flows::Sizes,
     image::{Writer, adopt},
     network::Network,
-    state::{Blueprint, Legacy, Scope},
+    state::{
+        Blueprint, Legacy, Scope,
+        facts::{Observed, Verdicts},
+    },
     time::{Hz, Moment, Now},
 };
 

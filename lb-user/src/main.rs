@@ -1,25 +1,22 @@
 //! The `turnout` binary: thin layers of I/O around the decisions in `lb-core`.
 
 mod backend;
-mod bounded;
 mod capture;
-mod child;
 mod cli;
 mod cluster;
 mod config_file;
 mod control;
 mod controller;
+mod daemon;
 mod dataplane;
 mod discovery;
 mod doctor;
 mod host;
 mod instance;
-mod password;
 mod probes;
-mod state_file;
+mod runtime;
+mod secrets;
 mod sync;
-mod task;
-mod text;
 mod web;
 
 use std::process::ExitCode;

@@ -2,22 +2,18 @@
 //! come in as arguments.
 
 pub mod capture;
+pub mod checks;
 pub mod cluster;
-pub mod columns;
 pub mod config;
 pub mod discovery;
 pub mod doctor;
 pub mod events;
 pub mod explain;
-pub mod facts;
 pub mod flows;
-pub mod health;
 pub mod image;
 pub mod import;
-pub mod itinerary;
 pub mod monitoring;
 pub mod network;
-pub mod replies;
 pub mod simulate;
 pub mod slow;
 pub mod standing;
@@ -27,5 +23,3 @@ pub mod sync;
 pub mod table;
 pub mod text;
 pub mod time;
-pub mod tracker;
-pub mod way_back;

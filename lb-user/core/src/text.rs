@@ -1,4 +1,8 @@
-//! Pieces of messages.
+//! Small pieces of what people read and type.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
 
 /// The first few of `names`, and how many more there are.
 pub fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
@@ -9,4 +13,22 @@ pub fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
         1..=SHOWN => names.join(", "),
         all => format!("{} and {} more", names[..SHOWN].join(", "), all - SHOWN),
     }
+}
+
+/// "1 service", "2 services".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Others' text, on one line and with nothing that a terminal would obey.
+pub fn printable(text: &str) -> String {
+    let mut line = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() { line.extend(c.escape_default()) } else { line.push(c) }
+    }
+    line
+}
+
+pub fn address_or_prefix(text: &str) -> Result<IpNet, ipnet::AddrParseError> {
+    text.parse::<IpAddr>().map(IpNet::from).or_else(|_| text.parse())
 }

@@ -39,7 +39,7 @@ fn service_address(text: &str) -> Result<IpAddr, &'static str> {
 }
 
 fn source_prefix(text: &str) -> Result<IpNet, &'static str> {
-    crate::text::address_or_prefix(text)
+    lb_core::text::address_or_prefix(text)
         .map(|prefix| prefix.trunc())
         .map_err(|_| "give the balancers' address or prefix, such as 10.0.0.2 or 10.0.0.0/24")
 }

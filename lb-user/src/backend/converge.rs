@@ -13,7 +13,7 @@ use super::{
     record::{DeviceChanges, Held, RecordFile},
     sysctl::{self, Change, Requirement},
 };
-use crate::host::tc::{Filters, Hook, Qdisc};
+use crate::host::netlink::tc::{Filters, Hook, Qdisc};
 
 const PRIORITY: u16 = 20;
 

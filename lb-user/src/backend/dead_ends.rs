@@ -15,7 +15,7 @@ use rtnetlink::{
     },
 };
 
-use crate::host::request;
+use crate::host::netlink::request;
 
 /// So high that any other route to the address comes first.
 const METRIC: u32 = 2_000_000_000;

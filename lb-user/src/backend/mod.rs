@@ -21,7 +21,7 @@ use self::{
     interface::Interface,
     record::{Held, RecordFile},
 };
-use crate::host::{requirements, tc::Filters};
+use crate::host::{netlink::tc::Filters, requirements};
 
 pub async fn run(args: Args, run_dir: &Path) -> Result<()> {
     requirements::root()?;

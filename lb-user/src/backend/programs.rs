@@ -19,7 +19,7 @@ use lb_common::{
 };
 
 use super::record::Held;
-use crate::host::tc::{Hook, Identity};
+use crate::host::netlink::tc::{Hook, Identity};
 
 const TUNNELS: &str = "TUNNELS";
 const OVERHEADS: &str = "OVERHEADS";

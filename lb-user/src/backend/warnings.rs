@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::record::Held;
-use crate::host::tc::{Filters, Qdisc};
+use crate::host::netlink::tc::{Filters, Qdisc};
 
 pub fn warn(filters: &Filters, held: &Held) -> Result<()> {
     let name = filters.name;

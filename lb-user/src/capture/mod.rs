@@ -13,13 +13,15 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 use lb_common::capture::Filter;
-use lb_core::capture::Legend;
+use lb_core::{
+    capture::Legend,
+    text::{address_or_prefix, count},
+};
 use session::Session;
 
 use crate::{
     control::{Request, client},
     instance::Instance,
-    text::{address_or_prefix, count},
 };
 
 #[derive(clap::Args)]

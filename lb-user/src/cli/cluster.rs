@@ -11,6 +11,7 @@ use lb_core::{
     cluster::{Bulletin, ClusterStatus, Key, Revision},
     config::{ClusterConfig, SharedFiles, can_be_backend, load_cluster, parse_duration},
     discovery::Endpoint,
+    text::{count, printable},
 };
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
@@ -20,10 +21,9 @@ use super::{DEFAULT_FILE, block_on, drain::POLL, log, output::Format, table::tab
 use crate::{
     config_file::FileSystem,
     control::{Request, client},
-    controller::stop_signal,
     host::requirements,
     instance::Instance,
-    text::{count, printable},
+    runtime::stop_signal,
 };
 
 #[derive(clap::Args)]

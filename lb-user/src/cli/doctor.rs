@@ -3,7 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use lb_core::doctor::{Finding, Level};
+use lb_core::{
+    doctor::{Finding, Level},
+    text::{count, printable},
+};
 use serde::Serialize;
 
 use super::{
@@ -11,11 +14,7 @@ use super::{
     output::Format,
     paint::{BAD, DOUBTFUL, GOOD, STRONG},
 };
-use crate::{
-    doctor,
-    instance::Instance,
-    text::{count, printable},
-};
+use crate::{doctor, instance::Instance};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,6 +6,7 @@ use anyhow::Result;
 use lb_core::{
     config::Protocol,
     explain::{Explanation, Fate, Hop, Question},
+    text::printable,
 };
 
 use super::{
@@ -16,7 +17,6 @@ use super::{
 use crate::{
     control::{Request, client},
     instance::Instance,
-    text::printable,
 };
 
 #[derive(clap::Args)]

@@ -7,10 +7,13 @@ use std::{
 };
 
 use anyhow::Result;
-use lb_core::import::{Dialect, Host, import};
+use lb_core::{
+    import::{Dialect, Host, import},
+    text::count,
+};
 
 use super::output::Format;
-use crate::{config_file::FileSystem, text::count};
+use crate::config_file::FileSystem;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Program {

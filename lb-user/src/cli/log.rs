@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-use crate::text::printable;
+use lb_core::text::printable;
 
 #[derive(clap::Args)]
 #[group(id = "logging")]

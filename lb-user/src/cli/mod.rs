@@ -25,7 +25,10 @@ use std::{
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use ipnet::IpNet;
-use lb_core::flows::FlowFilter;
+use lb_core::{
+    flows::FlowFilter,
+    text::{address_or_prefix, count},
+};
 use output::Format;
 use serde::Serialize;
 use tracing::level_filters::LevelFilter;
@@ -33,10 +36,9 @@ use tracing::level_filters::LevelFilter;
 use crate::{
     backend, capture, config_file,
     control::{Request, client},
-    controller,
+    controller, daemon,
     host::requirements,
     instance::Instance,
-    text::{address_or_prefix, count},
 };
 
 const DEFAULT_FILE: &str = "/etc/turnout/turnout.toml";
@@ -140,7 +142,7 @@ impl Cli {
         match self.command {
             Command::Run { file, force, log } => {
                 log.start()?;
-                block_on(controller::run(instance, &file, force))
+                block_on(daemon::run(instance, &file, force))
             }
             Command::Check { file, format } => check(&file, format),
             Command::Plan { file, format } => {
@@ -177,7 +179,7 @@ fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let outcome = runtime.block_on(work);
     // Time enough to drop each task, which kills the commands that it started.
-    runtime.shutdown_timeout(crate::task::WIND_DOWN);
+    runtime.shutdown_timeout(crate::runtime::task::WIND_DOWN);
     outcome
 }
 

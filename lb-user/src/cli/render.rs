@@ -3,10 +3,10 @@
 use lb_core::{
     flows::FlowList,
     state::{Migration, Plan},
+    text::count,
 };
 
 pub(super) use super::table::table;
-use crate::text::count;
 
 pub(super) fn percent(share: f64) -> String {
     format!("{:.1}%", share * 100.0)

@@ -7,8 +7,7 @@ use std::{
 
 use lb_core::{
     cluster::{BackendId, Bulletin, Ledger, Revision},
-    columns::Counts,
-    state::Balancer,
+    state::{Balancer, columns::Counts},
 };
 use tokio::time::Instant;
 

@@ -11,7 +11,8 @@ use ipnet::IpNet;
 use lb_cluster::{Account, Outlook};
 use lb_core::{
     cluster::{Bulletin, Isolation, Ledger, Registered, Surveyor},
-    discovery::{Answer, Answers, Question},
+    config::Question,
+    discovery::{Answer, Answers},
     network::Network,
     state::Balancer,
 };

@@ -5,8 +5,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 use anyhow::{Result, ensure};
 use lb_cluster::{Outlook, Published};
 use lb_core::{
-    cluster::Ledger,
-    cluster::Revision,
+    cluster::{Ledger, Revision},
     config::{Config, SharedFiles},
 };
 use tokio::{
@@ -17,10 +16,7 @@ use tokio::{
 use tracing::error;
 
 use super::{Cluster, store::Store};
-use crate::{
-    config_file::{self, FileSystem},
-    control::server::Server,
-};
+use crate::config_file::{self, FileSystem};
 
 /// A refusal may pass, as when a missing file is put in place. The wait doubles each time.
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -40,7 +36,7 @@ impl Services {
 }
 
 impl Cluster {
-    fn with(&self, own: &Config, files: Option<&SharedFiles>) -> Result<Config> {
+    pub fn with(&self, own: &Config, files: Option<&SharedFiles>) -> Result<Config> {
         let services = files.map(|files| files.services_on(&self.folder, &FileSystem));
         Ok(Config { services: services.transpose()?.unwrap_or_default(), ..own.clone() })
     }
@@ -88,26 +84,34 @@ impl Cluster {
             forwarded == 0 || self.member.subscribe().borrow().services.is_some(),
             "this balancer forwards {}, and has none from its cluster to take their place; publish \
              them with `turnout cluster apply` first, or use --force to drop them",
-            crate::text::count(forwarded, "service")
+            lb_core::text::count(forwarded, "service")
         );
         Ok(())
     }
 
-    async fn accept(&self, published: &Arc<Published>) {
+    /// They are in force.
+    pub async fn accept(&self, published: &Arc<Published>) {
         let (store, kept) = (self.store.clone(), published.clone());
         drop(spawn_blocking(move || store.keep_services(&kept)).await);
         self.services.send_replace(Services { in_force: Some(published.clone()), refusal: None });
     }
 
-    pub async fn follow(self: Arc<Self>, server: Arc<Server>) {
+    /// Calls `apply` with all services that are published, until it succeeds.
+    pub async fn follow<F: Future<Output = Result<()>>>(
+        &self,
+        apply: impl Fn(Arc<Published>) -> F,
+    ) {
         join!(
-            self.follow_services(&server),
+            self.follow_services(apply),
             self.keep_on_disk(|ledger| &ledger.registered, Store::keep_registered),
             self.keep_on_disk(|ledger| &ledger.peers, Store::keep_peers),
         );
     }
 
-    async fn follow_services(self: &Arc<Self>, server: &Server) {
+    async fn follow_services<F: Future<Output = Result<()>>>(
+        &self,
+        apply: impl Fn(Arc<Published>) -> F,
+    ) {
         let (mut news, mut retry) = (self.member.subscribe(), FIRST_RETRY);
         let in_force = self.services.borrow().digest();
         let mut tried = news
@@ -127,19 +131,11 @@ impl Cluster {
             let latest = news.borrow().publication().map(|(when, it)| (when, it.clone()));
             let Some((when, latest)) = latest else { continue };
             tried = Some(when);
-            if let Err(error) = self.apply(&latest, server).await {
+            if let Err(error) = apply(latest).await {
                 let refusal = Some((when, format!("{error:#}")));
                 self.services.send_modify(|services| services.refusal = refusal);
             }
         }
-    }
-
-    /// Always by force. `cluster apply` has asked for that if the step from the services before
-    /// needs it, and a member that has missed a step has no other way to catch up.
-    async fn apply(self: &Arc<Self>, published: &Arc<Published>, server: &Server) -> Result<()> {
-        let (cluster, services) = (self.clone(), published.clone());
-        let load = move |running: &Config| cluster.with(running, Some(&services.files));
-        server.switch("the cluster's services".into(), true, load, self.accept(published)).await
     }
 
     async fn keep_on_disk<T: PartialEq + Send + Sync + 'static>(

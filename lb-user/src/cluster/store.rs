@@ -7,7 +7,7 @@ use lb_cluster::Published;
 use lb_core::{cluster::Registered, discovery::Endpoint};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{instance::Instance, state_file};
+use crate::instance::{Instance, state_file};
 
 const VERSION: u32 = 1;
 const SERVICES: &str = "services.json";

@@ -1,13 +1,12 @@
 //! The control socket. A command connects, sends one [`Request`] as JSON, and closes its side;
 //! the controller answers with one `Result` whose error is a sentence.
 
-mod capture;
 pub mod client;
-pub mod server;
 
 use std::{net::IpAddr, path::PathBuf};
 
 use lb_core::{
+    doctor::Patient,
     explain::Question,
     flows::FlowFilter,
     standing::StandingStatus,
@@ -71,4 +70,11 @@ pub struct OwnProgress {
     pub standing: StandingStatus,
     /// Those that it has forwarded.
     pub packets: u64,
+}
+
+/// What a controller has in force. In a cluster, its file names no backend.
+#[derive(Serialize, Deserialize)]
+pub struct Running {
+    pub file: PathBuf,
+    pub patients: Vec<Patient>,
 }

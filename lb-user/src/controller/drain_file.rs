@@ -6,10 +6,7 @@ use anyhow::{Context, Result, ensure};
 use lb_core::state::{Balancer, Drains};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    instance::{self, Instance},
-    state_file,
-};
+use crate::instance::{self, Instance, state_file};
 
 const BASE: &str = "/var/lib";
 const NAME: &str = "drains.json";

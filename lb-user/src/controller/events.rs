@@ -4,8 +4,8 @@ use std::{sync::Arc, time::SystemTime};
 
 use lb_core::{
     events::{Event, Severity, Subject, changes},
-    monitoring::Recent,
     state::Balancer,
+    status::Recent,
 };
 use tracing::{error, info, warn};
 

@@ -6,13 +6,14 @@ use anyhow::{Context, Result};
 use lb_core::{
     discovery::Answers,
     events::Event,
-    facts::{Observed, Verdicts},
     flows::Census,
-    monitoring::Recent,
     network::Network,
     standing::StandingStatus,
-    state::{Balancer, Blueprint, Drains, Selection},
-    status::{InterfaceStatus, Readings, Status},
+    state::{
+        Balancer, Blueprint, Drains, Selection,
+        facts::{Observed, Verdicts},
+    },
+    status::{InterfaceStatus, Readings, Recent, Status},
     time::Now,
 };
 use tokio::sync::{mpsc, oneshot};

@@ -6,12 +6,14 @@ use anyhow::Result;
 use futures_util::future::OptionFuture;
 use lb_common::shared::Shared;
 use lb_core::{
-    config::Config,
-    discovery::{Answer, Answers, Question},
-    facts::{Observed, Verdicts},
+    config::{Config, Question},
+    discovery::{Answer, Answers},
     image::Terrain,
     network::{Network, Obstacle},
-    state::Balancer,
+    state::{
+        Balancer,
+        facts::{Observed, Verdicts},
+    },
     time::Now,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -23,7 +25,7 @@ use crate::{
     host::{PathReports, Wanted, Watcher},
     instance::Instance,
     probes::{Paths, Prober, Verdict},
-    task::Worker,
+    runtime::task::Worker,
 };
 
 /// Time enough, beside a check's timeout, for a next hop that does not answer to be given up.

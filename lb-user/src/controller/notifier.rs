@@ -12,7 +12,7 @@ use lb_core::events::{Backlog, Event};
 use tokio::{io::AsyncWriteExt, sync::Notify, time::timeout};
 use tracing::warn;
 
-use crate::{
+use crate::runtime::{
     child::{self, Child},
     task::Task,
 };

@@ -3,10 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use lb_core::{
-    monitoring::{Rates, Sample},
-    status::Status,
-};
+use lb_core::status::{Rates, Sample, Status};
 use tokio::{
     task::spawn_blocking,
     time::{Instant, sleep},

@@ -5,7 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use lb_core::{columns::Counts, state::Balancer, status::SHORTAGES};
+use lb_core::{
+    state::{Balancer, columns::Counts},
+    status::SHORTAGES,
+};
 use rustc_hash::FxHashMap;
 use tracing::warn;
 

@@ -104,7 +104,7 @@ pub async fn start(
     sync.configure(prepared, &balancer, &data_plane);
     drain_file.keep_up(&balancer);
     let adopted = if legacy.is_some() { ", with the state of the controller before" } else { "" };
-    info!("forwarding {}{adopted}", crate::text::count(balancer.services().len(), "service"));
+    info!("forwarding {}{adopted}", lb_core::text::count(balancer.services().len(), "service"));
     Ok(Engine::new(Started {
         balancer,
         data_plane,

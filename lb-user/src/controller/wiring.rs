@@ -10,9 +10,10 @@ use lb_core::{
 };
 use tracing::{error, warn};
 
+use super::announcer::{Announcer, Claims};
 use crate::{
     dataplane::DataPlane,
-    host::{self, Announcer, Claims, Settings, settings},
+    host::{self, Settings, devices::settings},
     instance::Instance,
 };
 

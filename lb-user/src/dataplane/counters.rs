@@ -9,7 +9,7 @@ use lb_common::{
     schedule::Load,
     shared::Shared,
 };
-use lb_core::columns::{Counts, Totals};
+use lb_core::state::columns::{Counts, Totals};
 
 use super::mapped::Mapped;
 

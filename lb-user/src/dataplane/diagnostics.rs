@@ -8,7 +8,7 @@ use aya_log::EbpfLogger;
 use lb_common::counters::DropReason;
 use tokio::time::sleep;
 
-use crate::task::Task;
+use crate::runtime::task::Task;
 
 pub struct Diagnostics {
     _reader: Task,

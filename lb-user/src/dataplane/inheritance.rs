@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use lb_core::{columns::Columns, image, state::Legacy};
+use lb_core::{
+    image,
+    state::{Legacy, columns::Columns},
+};
 
 use super::{
     Change, DataPlane, Kernel, Pins, SharedMaps, Tenure, columns_of,

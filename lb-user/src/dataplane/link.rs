@@ -22,7 +22,7 @@ use rtnetlink::packet_route::{
     link::{LinkAttribute, LinkMessage, LinkXdp},
 };
 
-use crate::host::request::{self, Refusal};
+use crate::host::netlink::request::{self, Refusal};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {

@@ -17,7 +17,7 @@ use super::{
     pins::{LinkPin, Pins},
     program::{self, Program},
 };
-use crate::host::request::Refusal;
+use crate::host::netlink::request::Refusal;
 
 /// All have one mode: a driver cannot redirect a frame to a device that has no native XDP.
 pub struct Links(Vec<Attached>);

@@ -30,7 +30,7 @@ use super::{
     mapped::{Exclusive, Mapped},
     pins::MapSetDir,
 };
-use crate::sync::derive;
+use crate::secrets::derive;
 
 /// As the object and the pins have them.
 pub const NAMES: [&str; 12] = [

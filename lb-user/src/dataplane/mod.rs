@@ -32,7 +32,10 @@ pub use inheritance::Inheritance;
 pub use kernel::Kernel;
 use lb_common::image::Header;
 use lb_core::{
-    columns::Columns, image, network::Network, state::Balancer, status::InterfaceStatus,
+    image,
+    network::Network,
+    state::{Balancer, columns::Columns},
+    status::InterfaceStatus,
 };
 use links::Links;
 use loaded::Loaded;

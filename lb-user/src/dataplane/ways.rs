@@ -17,7 +17,7 @@ use lb_common::{
 };
 
 use super::mapped::Mapped;
-use crate::host::{memory, tc::Hook};
+use crate::host::{memory, netlink::tc::Hook};
 
 type WayWords = [u64; size_of::<Way>() / 8];
 

@@ -5,12 +5,15 @@ mod host_name;
 mod redis_server;
 mod sentinel;
 
-use lb_core::discovery::{Answer, Answers, Question};
+use lb_core::{
+    config::Question,
+    discovery::{Answer, Answers},
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tracing::{info, warn};
 
-use crate::task::Task;
+use crate::runtime::task::Task;
 
 pub struct Discovery {
     running: FxHashMap<Question, Task>,

@@ -10,7 +10,10 @@ use redis::{
 };
 use tokio::net::TcpStream;
 
-use crate::{bounded, password, task::Task};
+use crate::{
+    runtime::{bounded, task::Task},
+    secrets,
+};
 
 /// A connection ends after this much. A sentinel's is then opened again, well within the life of
 /// its vote.
@@ -39,7 +42,7 @@ impl Server {
                 let Some(path) = password_file else {
                     bail!("it wants a password; add password_file")
                 };
-                let password = password::read(path).context("cannot use password_file")?;
+                let password = secrets::read_password(path).context("cannot use password_file")?;
                 cmd("AUTH").arg(&password).exec_async(&mut commands).await?;
                 settings = settings.set_password(password);
             }

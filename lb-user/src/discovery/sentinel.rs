@@ -11,9 +11,9 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use futures_util::StreamExt;
 use lb_core::{
+    checks::replies,
     config::{RedisCheck, RedisRole, SentinelGroup},
     discovery::{Answer, Vote, believe, replicas},
-    replies,
 };
 use redis::{aio::MultiplexedConnection, cmd};
 use tokio::{
@@ -24,7 +24,7 @@ use tokio::{
 };
 
 use super::{Teller, redis_server::Server};
-use crate::task::Task;
+use crate::runtime::task::Task;
 
 const POLL: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(1);

@@ -3,11 +3,7 @@
 mod frames;
 mod trials;
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use lb_core::{
@@ -18,12 +14,11 @@ use lb_core::{
     state::{Blueprint, Legacy},
     time::Now,
 };
-use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use crate::{
     config_file,
-    control::{Request, client},
+    control::{Request, Running, client},
     dataplane::{Kernel, Pins},
     discovery::Discovery,
     host::{self, Wanted, Watcher, requirements},
@@ -32,13 +27,6 @@ use crate::{
 
 /// Time enough for the kernel to give up on a neighbour.
 const SURVEY: Duration = Duration::from_secs(6);
-
-/// What a controller has in force. In a cluster, its file names no backend.
-#[derive(Serialize, Deserialize)]
-pub struct Running {
-    pub file: PathBuf,
-    pub patients: Vec<Patient>,
-}
 
 #[derive(Default)]
 struct Examination(Vec<Finding>);

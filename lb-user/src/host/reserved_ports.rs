@@ -16,7 +16,7 @@ use lb_core::{
 };
 use tracing::error;
 
-use crate::{instance::Instance, state_file};
+use crate::instance::{Instance, state_file};
 
 /// Both cover IPv6 too.
 const EPHEMERAL: &str = "/proc/sys/net/ipv4/ip_local_port_range";

@@ -6,7 +6,7 @@ use lb_core::config::CommandCheck;
 use tokio::sync::Semaphore;
 
 use super::failure::{Failure, within};
-use crate::child::{self, Child};
+use crate::runtime::child::{self, Child};
 
 /// Thousands of backends that hang must not become thousands of processes.
 static RUNNING: Semaphore = Semaphore::const_new(256);

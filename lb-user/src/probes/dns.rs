@@ -9,8 +9,8 @@ use hickory_proto::{
     serialize::binary::BinDecodable,
 };
 use lb_core::{
+    checks::replies,
     config::{DnsCheck, Protocol},
-    replies,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 

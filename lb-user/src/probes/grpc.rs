@@ -23,7 +23,7 @@ use super::{
     target::Target,
     tls::Connector,
 };
-use crate::task::Task;
+use crate::runtime::task::Task;
 
 const NOT_GRPC: &str = "the answer is not gRPC; does `tls` match the server?";
 

@@ -13,9 +13,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
     dataplane::{WayMaps, WayPrograms},
-    host::tc::{Filters, Hook, Identity, Qdisc},
-    instance::Instance,
-    state_file,
+    host::netlink::tc::{Filters, Hook, Identity, Qdisc},
+    instance::{Instance, state_file},
 };
 
 const RECORD: &str = "check-filters.json";

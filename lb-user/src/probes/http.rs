@@ -10,7 +10,7 @@ use hyper::{
     header,
 };
 use hyper_util::rt::TokioIo;
-use lb_core::{config::HttpCheck, replies::load::Load};
+use lb_core::{checks::replies::load::Load, config::HttpCheck};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{failure::Failure, target::Target, tls::Connector};

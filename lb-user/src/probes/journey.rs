@@ -3,10 +3,9 @@
 use std::{io, net::IpAddr, pin::Pin, sync::Arc, time::Duration};
 
 use lb_core::{
+    checks::{health::Probe, itinerary::Via},
     config::{CheckKind, Protocol},
-    health::Probe,
     image::Passage,
-    itinerary::Via,
     network::NoPath,
 };
 use tokio::{select, sync::watch, time};

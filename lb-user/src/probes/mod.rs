@@ -21,7 +21,7 @@ mod udp;
 
 use std::{sync::Arc, time::Duration};
 
-use lb_core::health::{Health, Probe};
+use lb_core::checks::health::{Health, Probe};
 use rustc_hash::FxHashMap;
 use tokio::{
     runtime::Handle,
@@ -33,8 +33,7 @@ use tokio::{
 
 pub use self::paths::Paths;
 use self::{journey::Journey, paths::Outlook, ping::PingSockets, runner::Runner};
-use crate::task::Task;
-pub use trust::provider;
+use crate::runtime::task::Task;
 
 /// Between the first tries of probes that start together.
 const STAGGER: Duration = Duration::from_micros(20);

@@ -11,7 +11,7 @@ use lb_core::{image::Terrain, network::Network};
 use tokio::{sync::watch, task, time};
 
 use super::hooks::Hooks;
-use crate::{dataplane::WayMaps, instance::Instance, task::Task};
+use crate::{dataplane::WayMaps, instance::Instance, runtime::task::Task};
 
 /// How soon filters that someone has deleted are back.
 const MEND: Duration = Duration::from_secs(1);

@@ -20,7 +20,7 @@ use socket2::{Domain, Protocol, Socket, Type};
 use tokio::{net::UdpSocket, sync::oneshot, time};
 
 use super::{failure::Failure, target::Target};
-use crate::task::Task;
+use crate::runtime::task::Task;
 
 /// Requests to dead neighbours hold send buffer while ARP waits for them. With the default size,
 /// a few hundred would keep all the living ones from being asked.

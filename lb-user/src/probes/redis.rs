@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lb_core::{config::RedisCheck, replies};
+use lb_core::{checks::replies, config::RedisCheck};
 use redis::{
     AsyncConnectionConfig, RedisConnectionInfo, RedisError, aio::MultiplexedConnection, cmd,
 };
@@ -12,7 +12,10 @@ use super::{
     target::Target,
     tcp,
 };
-use crate::{bounded, password, task::Task};
+use crate::{
+    runtime::{bounded, task::Task},
+    secrets,
+};
 
 const MAX_BYTES: u64 = 64 << 10;
 /// The codes that a reason may quote, since they are known to be harmless text.
@@ -38,7 +41,7 @@ impl RedisProbe {
         check: &RedisCheck,
         limit: Duration,
     ) -> Result<(), Failure> {
-        match check.password_file.as_deref().map(password::read).transpose() {
+        match check.password_file.as_deref().map(secrets::read_password).transpose() {
             Ok(password) => self.password = password,
             // A file that is being replaced must not take a primary down.
             Err(_) if self.password.is_some() => {}

@@ -7,10 +7,12 @@ use std::{
 };
 
 use lb_core::{
+    checks::{
+        health::{Health, Probe},
+        replies::load::Load,
+        tracker::{Outcome, Tracker},
+    },
     config::CheckKind,
-    health::{Health, Probe},
-    replies::load::Load,
-    tracker::{Outcome, Tracker},
 };
 use tokio::{
     sync::mpsc::UnboundedSender,

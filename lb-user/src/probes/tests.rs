@@ -6,8 +6,8 @@ use std::{
 };
 
 use lb_core::{
+    checks::replies::load::Load,
     config::{Check, CheckKind, HttpCheck},
-    replies::load::Load,
 };
 use socket2::{Domain, Protocol, Socket, Type};
 use tokio::{

@@ -7,12 +7,8 @@ use rustls::{CertificateError, ClientConfig, Error, client::Resumption, pki_type
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 
-use super::{
-    failure::Failure,
-    target::Target,
-    tcp,
-    trust::{Verifier, provider},
-};
+use super::{failure::Failure, target::Target, tcp, trust::Verifier};
+use crate::secrets::provider;
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -36,7 +32,7 @@ impl Connector {
         let stream = tcp::connect(target).await?;
         // Handshakes write several small pieces, and each would wait for a delayed ACK.
         stream.set_nodelay(true)?;
-        let stream = crate::bounded::stream(stream, Self::MAX_BYTES);
+        let stream = crate::runtime::bounded::stream(stream, Self::MAX_BYTES);
         let Some(tls) = tls else { return Ok(Box::new(stream)) };
 
         let config = match &self.0 {

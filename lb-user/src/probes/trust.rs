@@ -10,21 +10,14 @@ use rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
-    crypto::{
-        CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls12_signature,
-        verify_tls13_signature,
-    },
+    crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature},
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::ParsedCertificate,
 };
 use rustls_native_certs::{ErrorKind, load_certs_from_paths, load_native_certs};
 
 use super::failure::Failure;
-
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs no build tools")]
-pub fn provider() -> CryptoProvider {
-    ring::default_provider()
-}
+use crate::secrets::provider;
 
 #[derive(Debug)]
 pub struct Verifier {

@@ -21,7 +21,6 @@ use lb_core::{
     sync::{PeerNews, SyncStatus},
 };
 use tls::Tls;
-pub use tls::derive;
 use tokio::{
     sync::{mpsc, watch},
     time::{Instant, sleep_until},

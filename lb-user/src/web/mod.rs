@@ -13,7 +13,7 @@ use socket2::{Domain, SockRef, Socket, Type};
 use tokio::net::TcpListener;
 use tracing::info;
 
-use crate::{controller::Handle, task::Task};
+use crate::{controller::Handle, runtime::task::Task};
 
 const BACKLOG: i32 = 1024;
 

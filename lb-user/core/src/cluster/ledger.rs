@@ -11,7 +11,8 @@ use serde::de::{DeserializeOwned, Error};
 
 use super::{BackendId, Dissent, Enrolment, Key, Manifest, Primaries, Ruling, SHARDS, Signed};
 use crate::{
-    discovery::{Answer, Endpoint, Question},
+    config::Question,
+    discovery::{Answer, Endpoint},
     state::Drains,
     table::Portion,
 };

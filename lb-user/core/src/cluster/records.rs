@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Revision;
-use crate::{health::Health, table::Portion};
+use crate::{checks::health::Health, table::Portion};
 
 /// Verdicts are spread over this many keys, so that a change rewrites few of them, and all of
 /// them fit in one transaction.

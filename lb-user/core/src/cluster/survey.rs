@@ -6,12 +6,11 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::{BackendId, Opinion, Report, SHARDS, records::grouped};
 use crate::{
+    checks::health::Health,
     config::ServiceConfig,
     discovery::Answers,
-    health::Health,
     network::NoPath,
     state::{Balancer, Member, Service},
-    status,
     table::Portion,
 };
 
@@ -114,7 +113,7 @@ impl ServiceSurvey {
             load: member.checked.as_ref().map_or(Portion::WHOLE, Health::portion),
             is_drained: member.leaving.is_some(),
         });
-        let table_digest = status::digest(&service.state);
+        let table_digest = service.state.digest();
         Self { config: service.config.clone(), backends: backends.collect(), table_digest }
     }
 }

@@ -5,8 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use rustc_hash::FxHashMap;
 
 use super::{
-    At, ConfigError, Listen, Result, ServiceConfig, document::service_defined_twice,
-    error::excerpt, limits, service, table::Table, value::checked_name,
+    At, ConfigError, Listen, Result, ServiceConfig,
+    error::excerpt,
+    limits, service,
+    syntax::{Table, document::service_defined_twice, value::checked_name},
 };
 
 #[derive(Default)]

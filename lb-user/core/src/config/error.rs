@@ -1,9 +1,7 @@
-use std::{
-    fmt::{self, Write},
-    path::Path,
-};
+use std::{fmt, path::Path};
 
 use super::Location;
+use crate::text::printable;
 
 /// Displays on one line, as `FILE:LINE: what is wrong; the remedy`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -39,9 +37,7 @@ impl ConfigError {
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         // Paths and quoted lines may hold line breaks or terminal escapes.
-        format!("{}: {}", self.place, self.message).chars().try_for_each(|c| {
-            if c.is_control() { write!(f, "{}", c.escape_default()) } else { f.write_char(c) }
-        })
+        f.write_str(&printable(&format!("{}: {}", self.place, self.message)))
     }
 }
 

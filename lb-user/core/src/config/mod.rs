@@ -1,54 +1,33 @@
-//! The configuration file, from text to checked values.
+//! The configuration file, from text to checked values. `top_level`, `service` and `check` each
+//! read one kind of table, through `syntax`, into the types of `model`.
 
-mod address;
-mod announce;
-mod backend;
 mod catalog;
 mod check;
-mod check_model;
-mod cluster;
-mod command;
-mod dns_check;
-mod document;
-mod duration;
 mod error;
-mod files;
-mod http_check;
 pub mod limits;
-mod listen;
 mod model;
 pub mod password;
-mod quic;
-mod redis_check;
-mod scheduling;
-mod seed;
-mod sentinel;
 mod service;
 mod shared;
-mod slots;
-mod sync;
-mod table;
-mod table_size;
-mod tls;
+mod syntax;
 mod top_level;
-mod value;
-mod vocabulary;
-mod web;
 
-pub use address::can_be_backend;
-pub(crate) use address::split_port;
-pub use announce::Announce;
-pub use check_model::*;
-pub use cluster::{ClusterConfig, EtcdEndpoint, load_cluster};
-pub use duration::{DurationError, parse_duration};
 pub use error::ConfigError;
-pub use files::{Author, Files};
 pub use model::*;
-pub use sentinel::SentinelGroup;
+pub use service::slots::gaps;
 pub use shared::{SHARED_FOLDER, SharedFiles};
-pub use slots::{Slots, gaps};
-pub use sync::{SyncConfig, SyncKey};
+pub(crate) use syntax::address::split_port;
+pub use syntax::{
+    address::can_be_backend,
+    duration::{DurationError, parse_duration},
+    files::{Author, Files},
+};
 pub(crate) use top_level::parse_draft;
-pub use top_level::{load, load_draft, parse};
+pub use top_level::{
+    announce::Announce,
+    cluster::{ClusterConfig, EtcdEndpoint, load_cluster},
+    load, load_draft, parse,
+    sync::{SyncConfig, SyncKey},
+};
 
 type Result<T, E = ConfigError> = std::result::Result<T, E>;

@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::{Result, files::read_named, limits, value::Value};
+use super::{
+    Result, limits,
+    syntax::{Value, files::read_named},
+};
 
 /// Reads as the end of a sentence that begins with the file.
 #[derive(Debug, PartialEq, thiserror::Error)]

@@ -12,12 +12,13 @@ use serde::{Deserialize, Serialize};
 use super::{
     Files, Result, ServiceConfig,
     catalog::Catalog,
-    document::Document,
-    files::{Author, Reader},
-    slots,
-    table::Table,
-    value::Value,
-    vocabulary,
+    service::slots,
+    syntax::{
+        Table, Value,
+        document::Document,
+        files::{Author, Reader},
+        vocabulary,
+    },
 };
 
 /// Beside a member's own file. It holds the passwords and certificates that services may name.

@@ -3,7 +3,7 @@
 
 mod sentinel;
 
-use std::{collections::BTreeSet, fmt, net::IpAddr, sync::Arc};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use sentinel::{Doubt, Vote, believe, replicas};
@@ -11,42 +11,8 @@ pub use sentinel::{Doubt, Vote, believe, replicas};
 use serde::{Deserialize, Serialize};
 
 use crate::config::{
-    At, BackendConfig, Config, ConfigError, Forward, RedisRole, SentinelGroup, ServiceConfig,
-    limits,
+    At, BackendConfig, Config, ConfigError, Forward, Question, ServiceConfig, limits,
 };
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Question {
-    /// In lower case.
-    Host(Arc<str>),
-    Sentinel(Arc<SentinelGroup>, RedisRole),
-    /// Those that `cluster register` keeps in the service of this name.
-    Registered(Arc<str>),
-}
-
-impl Question {
-    pub fn host(&self) -> Option<&Arc<str>> {
-        match self {
-            Self::Host(name) => Some(name),
-            Self::Sentinel(..) | Self::Registered(_) => None,
-        }
-    }
-}
-
-impl fmt::Display for Question {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Host(name) => f.write_str(name),
-            Self::Registered(_) => f.write_str("\"registered\""),
-            Self::Sentinel(group, RedisRole::Primary) => {
-                write!(f, "the primary of {}", group.master)
-            }
-            Self::Sentinel(group, RedisRole::Replica) => {
-                write!(f, "the replicas of {}", group.master)
-            }
-        }
-    }
-}
 
 /// With a port if the answer has one.
 pub type Endpoint = (IpAddr, Option<u16>);

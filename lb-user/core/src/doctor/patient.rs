@@ -7,9 +7,9 @@ use lb_common::{flow::Family, tunnel::Tunnel};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    checks::itinerary::{ServiceAddress, Via},
     config::{Config, Forward, Listen, Protocol},
     image::Terrain,
-    itinerary::{ServiceAddress, Via},
     network::{Mac, Network, NoPath},
     state::Balancer,
 };

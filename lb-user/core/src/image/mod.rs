@@ -36,10 +36,10 @@ pub use way::{Passage, Terrain};
 use crate::{
     config::{self, Seed},
     flows::Sizes,
+    network::way_back::WayBack,
     state::{Balancer, Recording, Service},
     table::slot_hash,
     time::Hz,
-    way_back::WayBack,
 };
 
 /// Bytes of the image, by offset.

@@ -12,8 +12,8 @@ use rustc_hash::FxHashSet;
 
 use super::backend::{direct, tunnel};
 use crate::{
+    checks::itinerary::Via,
     config::{At, Config},
-    itinerary::Via,
     network::{Network, NoPath},
 };
 

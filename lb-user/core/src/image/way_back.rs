@@ -9,8 +9,8 @@ use super::{
     put, slice_mut,
     space::Space,
 };
-use crate::{
-    network::Mac,
+use crate::network::{
+    Mac,
     way_back::{Stretch, Way, WayBack},
 };
 

@@ -4,11 +4,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
 
-use super::{HostRate, Recent, lock};
 use crate::{
     events::Severity,
     state::{Balancer, Condition, Service},
-    status::Status,
+    status::{HostRate, Recent, Status},
 };
 
 /// The most slots that the picture has a cell for.
@@ -63,12 +62,12 @@ impl Page {
         for (_, other) in services.iter_mut().enumerate().filter(|(index, _)| *index != selected) {
             other.backends = Vec::new();
         }
-        let events = lock(&recent.events).clone().into_iter().rev().map(|(time, event)| Told {
+        let events = recent.events().into_iter().rev().map(|(time, event)| Told {
             time: milliseconds(time),
             severity: event.severity(),
             message: event.to_string(),
         });
-        let history = lock(&recent.history).clone().into_iter();
+        let history = recent.history().into_iter();
         Self {
             version: env!("CARGO_PKG_VERSION"),
             now: milliseconds(now),

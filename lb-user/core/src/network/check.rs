@@ -1,10 +1,10 @@
 //! Refuses a configuration that does not fit this host.
 
-use super::{Kind, Link, Network, NoPath};
-use crate::{
-    config::{At, Config, ConfigError, Forward, Listen},
+use super::{
+    Kind, Link, Network, NoPath,
     way_back::{FEWEST_PORTS, source_ports},
 };
+use crate::config::{At, Config, ConfigError, Forward, Listen};
 
 impl Network {
     /// Refuses what this host cannot serve, whatever its backends.

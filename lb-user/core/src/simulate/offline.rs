@@ -6,10 +6,9 @@ use lb_common::{hash::FlowHash, image::Header};
 
 use super::world::{HZ, World, empty};
 use crate::{
-    columns::Columns,
     flows::Sizes,
     image::Writer,
-    state::{Balancer, Blueprint, Legacy, Scope},
+    state::{Balancer, Blueprint, Legacy, Scope, columns::Columns},
 };
 
 pub struct Offline {

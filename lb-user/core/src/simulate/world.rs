@@ -18,13 +18,14 @@ use lb_common::{
 use rustc_hash::FxHashMap;
 
 use crate::{
-    columns::{Counts, Totals},
+    checks::{health::Health, itinerary::Routed},
     config::{At, Forward},
-    facts::Facts,
     flows::FlowTable,
-    health::Health,
-    itinerary::Routed,
     network::{Network, NextHop, NoPath},
+    state::{
+        columns::{Counts, Totals},
+        facts::Facts,
+    },
     sync::SlotClocks,
     table::Portion,
     time::{Hz, Moment, Now},

@@ -6,9 +6,9 @@ use bytemuck::{Pod, Zeroable};
 use lb_common::{image::Number, tracking::failure_cell};
 use serde::{Deserialize, Serialize};
 
+use super::facts::Facts;
 use crate::{
     config::Protocol,
-    facts::Facts,
     time::{Moment, Now},
 };
 

@@ -12,10 +12,12 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
+    checks::{
+        health::Health,
+        itinerary::{Routed, Stop, Via, itinerary},
+    },
     cluster::Ruling,
     config::{BackendConfig, Forward, Hash, Protocol, Scheduler, ServiceConfig},
-    health::Health,
-    itinerary::{Routed, Stop, Via, itinerary},
     network::{NextHop, NoPath},
     table::Portion,
     time::{Hz, Moment, Now},

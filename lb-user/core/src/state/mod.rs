@@ -3,7 +3,10 @@
 
 mod agreed;
 mod blueprint;
+pub mod columns;
+mod digest;
 mod drain;
+pub mod facts;
 mod lane;
 mod member;
 mod migration;
@@ -30,15 +33,15 @@ pub use service::{Service, ServiceState};
 pub use succession::succeed;
 
 use crate::{
-    columns::Counts,
+    checks::health::{Health, Probe},
     config::{Config, Protocol},
-    facts::Facts,
     flows::Census,
-    health::{Health, Probe},
     image::Presence,
+    network::way_back::WayBack,
     time::Now,
-    way_back::WayBack,
 };
+use columns::Counts;
+use facts::Facts;
 
 #[derive(Clone)]
 pub struct Balancer {

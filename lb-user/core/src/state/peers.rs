@@ -5,11 +5,10 @@ use std::sync::Arc;
 use lb_common::image::Number;
 use rustc_hash::FxHashMap;
 
-use super::{Accord, Balancer, Member, Recording, Service, ServiceState};
+use super::{Accord, Balancer, Member, Recording, Service, ServiceState, columns::Columns};
 use crate::{
-    columns::Columns,
+    checks::health::Health,
     config::BackendConfig,
-    health::Health,
     sync::{Endpoint, Guests, Past, PeerNews},
     time::{Moment, Now},
 };

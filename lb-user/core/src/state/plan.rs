@@ -11,14 +11,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Balancer, Blueprint, Migration, ReloadError, Scope, Service,
+    facts::Facts,
     reload::{breaking_key, predecessors},
 };
 use crate::{
-    config::{At, BackendConfig, Config, Forward, ServiceConfig, gaps},
-    discovery::Question,
-    facts::Facts,
-    health::Health,
-    itinerary::Routed,
+    checks::{health::Health, itinerary::Routed},
+    config::{At, BackendConfig, Config, Forward, Question, ServiceConfig, gaps},
     network::{Network, NextHop, NoPath},
     time::{Moment, Now},
 };

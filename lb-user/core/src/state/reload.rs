@@ -8,14 +8,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Balancer, Blueprint,
+    columns::Columns,
     lane::{LaneState, Recording},
     member::{Member, Setup},
     service::{Service, ServiceState},
 };
 use crate::{
-    columns::Columns,
-    config::{Listen, Protocol, Scheduler, Seed, ServiceConfig, Track},
-    discovery::{Answers, Question},
+    config::{Listen, Protocol, Question, Scheduler, Seed, ServiceConfig, Track},
+    discovery::Answers,
     table::Fills,
     time::{Moment, Now},
 };

@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Scope,
+    columns::Counts,
+    facts::Facts,
     lane::{Change, LaneState, Recording},
     member::{Member, Setup},
     pool::{Candidate, admit},
 };
 use crate::{
-    columns::Counts,
     config::{At, Config, Listen, Role, Scheduler, ServiceConfig},
-    facts::Facts,
     flows::LaneCensus,
     table::{Fills, Portion},
     time::{Moment, Now},

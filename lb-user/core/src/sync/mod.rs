@@ -32,10 +32,10 @@ pub use status::{PeerState, PeerStatus, SyncStatus};
 pub use wire::Endpoint;
 
 use crate::{
-    columns::Counts,
     config::{Config, can_be_backend},
     flows::Tables,
     network::Network,
+    state::columns::Counts,
     time::{Moment, Now},
 };
 

@@ -22,7 +22,7 @@ use super::{
     nat, tracked,
     wire::{Endpoint, Report, Request, ServiceReport, TrackedFlow, TranslatedFlow},
 };
-use crate::{simulate::empty, time::Moment};
+use crate::time::Moment;
 
 pub(super) const PULSE: Duration = Duration::from_secs(1);
 /// A message ends soon after it has this many flows.
@@ -60,7 +60,11 @@ struct Backlog {
 
 impl Backlog {
     fn new(groups: usize) -> Self {
-        Self { groups: empty(groups as u32), next: 0, unseen: 0 }
+        Self {
+            groups: (0..groups).map(|_| std::array::from_fn(|_| Default::default())).collect(),
+            next: 0,
+            unseen: 0,
+        }
     }
 
     fn add(&mut self, position: Position) {

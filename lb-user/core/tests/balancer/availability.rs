@@ -4,11 +4,13 @@
 use std::{net::IpAddr, time::Duration};
 
 use lb_core::{
+    checks::{
+        health::Health,
+        replies::load::Load,
+        tracker::{Outcome, Tracker},
+    },
     config::{self, Scheduler},
-    health::Health,
-    replies::load::Load,
     simulate::{self, Availability, Lifetimes, Question, Traffic},
-    tracker::{Outcome, Tracker},
 };
 
 use crate::rig::Rig;

@@ -19,12 +19,14 @@ use lb_common::{
 };
 pub use lb_core::simulate::{HZ, empty};
 use lb_core::{
-    columns::Counts,
     config::{self, Protocol},
     flows::{Census, FlowTable, Sizes, Sweep, Tables, Translations},
     image,
     simulate::{Memory, Offline, World},
-    state::{Balancer, Blueprint, Member, Plan, ReloadError, Scope, Selection, ServiceState},
+    state::{
+        Balancer, Blueprint, Member, Plan, ReloadError, Scope, Selection, ServiceState,
+        columns::Counts,
+    },
     sync::PeerNews,
     time::Moment,
 };

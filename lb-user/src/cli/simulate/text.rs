@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-use lb_core::simulate::{Availability, Change, Outcome, Ranges, Report, Traffic};
+use lb_core::{
+    simulate::{Availability, Change, Outcome, Ranges, Report, Traffic},
+    text::count,
+};
 
-use crate::{cli::render::table, text::count};
+use crate::cli::render::table;
 
 const BAR_CELLS: usize = 16;
 

@@ -7,16 +7,14 @@ use lb_core::{
     state::Condition,
     status::{BackendStatus, InterfaceStatus, PacketStatus, SHORTAGES, ServiceStatus, Status},
     sync::{PeerState, PeerStatus, SyncStatus},
+    text::{count, printable},
 };
 
 use super::units::{age, bits, short};
-use crate::{
-    cli::{
-        paint::{BAD, DOUBTFUL, FAINT, GOOD, STRONG},
-        render::percent,
-        table::table,
-    },
-    text::{count, printable},
+use crate::cli::{
+    paint::{BAD, DOUBTFUL, FAINT, GOOD, STRONG},
+    render::percent,
+    table::table,
 };
 
 pub fn status(status: &Status, now: SystemTime) -> String {

@@ -22,7 +22,7 @@ use record::{DrainMark, Record, RecordFile};
 use routes::Routes;
 use tracing::error;
 
-use crate::{host::announced::Announced, instance::Instance};
+use crate::{host::netlink::announced::Announced, instance::Instance};
 
 /// How often the table is read, to find routes that someone has removed.
 const REVIEW: Duration = Duration::from_secs(1);

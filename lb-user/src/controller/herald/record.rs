@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use lb_core::standing::Reason;
 use serde::{Deserialize, Serialize};
 
-use crate::{instance::Instance, state_file};
+use crate::instance::{Instance, state_file};
 
 const VERSION: u32 = 1;
 

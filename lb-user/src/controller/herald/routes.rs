@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 
 use crate::{
-    host::announced::{Announced, AnnouncedRoutes},
+    host::netlink::announced::{Announced, AnnouncedRoutes},
     instance::Instance,
 };
 

@@ -12,7 +12,6 @@ use lb_core::{
     config::SyncKey,
     sync::{PeerState, wire::PROTOCOL},
 };
-use ring::hkdf;
 use rustls::{
     AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName,
     Error, ServerConfig, SignatureScheme,
@@ -34,26 +33,12 @@ use rustls::{
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
-use crate::probes::provider;
+use crate::secrets::{derive, provider};
 
 /// What precedes an Ed25519 seed in PKCS #8 (RFC 8410, 10.3).
 const PKCS8_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 
 pub type Stream = TlsStream<TcpStream>;
-
-/// Fills `secret` from the key. Those for different purposes tell nothing of each other.
-pub fn derive(key: &SyncKey, purpose: &str, secret: &mut [u8]) {
-    struct Length(usize);
-    impl hkdf::KeyType for Length {
-        fn len(&self) -> usize {
-            self.0
-        }
-    }
-    let key = hkdf::Salt::new(hkdf::HKDF_SHA256, b"turnout").extract(key.secret());
-    key.expand(&[purpose.as_bytes()], Length(secret.len()))
-        .and_then(|material| material.fill(secret))
-        .expect("HKDF gives up to 8,160 bytes");
-}
 
 fn identity(key: &SyncKey) -> Result<CertifiedKey> {
     let mut seed = [0; 32];

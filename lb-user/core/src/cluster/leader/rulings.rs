@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 
 use super::{Decision, Inbox};
 use crate::{
+    checks::health::Health,
     cluster::{BackendId, Ledger, Opinion, Ruling, SHARDS, Sighting, Survey},
     config::Role,
-    health::Health,
     table::Portion,
 };
 
