@@ -17,14 +17,13 @@ mod notifier;
 mod reports;
 mod severed;
 mod shortages;
-mod start;
 mod sweeper;
 mod wiring;
 
 use anyhow::Result;
 use drain_file::DrainFile;
+pub use engine::start;
 pub use handle::{Freshness, Handle, Snapshot};
-pub use start::start;
 
 use crate::{
     dataplane::Pins,

@@ -1,5 +1,5 @@
-//! Keeps the links fit for the configuration in force: their settings, and what their
-//! neighbours believe about claimed addresses.
+//! Keeps the host fit for the configuration in force: its links' settings, its reserved ports, and
+//! what its neighbours believe about claimed addresses.
 
 use std::collections::BTreeSet;
 
@@ -7,18 +7,20 @@ use anyhow::Result;
 use lb_core::{
     config::Config,
     network::{Harm, Need, Network, Obstacle, Place, Setting},
+    state::Balancer,
 };
 use tracing::{error, warn};
 
 use super::announcer::{Announcer, Claims};
 use crate::{
     dataplane::DataPlane,
-    host::{self, Settings, devices::settings},
+    host::{self, Settings, devices::settings, reserved_ports::ReservedPorts},
     instance::Instance,
 };
 
 pub struct Wiring {
     settings: Settings,
+    reserved_ports: ReservedPorts,
     announcer: Announcer,
     /// The needs that were last met, and the count of link events then. Without another event
     /// there is no need to look at the devices again.
@@ -29,7 +31,8 @@ pub struct Wiring {
 impl Wiring {
     pub fn of(instance: &Instance) -> Result<Self> {
         let (settings, announcer) = (Settings::read(instance)?, Announcer::start()?);
-        Ok(Self { settings, announcer, settled: None, warnings: BTreeSet::new() })
+        let reserved_ports = ReservedPorts::of(instance);
+        Ok(Self { settings, reserved_ports, announcer, settled: None, warnings: BTreeSet::new() })
     }
 
     /// What a controller before has overcome, so that this one does not undo it.
@@ -42,10 +45,33 @@ impl Wiring {
         with_masters.map(Obstacle::FewQueues).collect()
     }
 
-    /// Runs `switch`, which attaches for `config`, with the devices ready for it. If that fails
-    /// they are put back. Otherwise [`Wiring::settle`] must follow, since only attaching shows the
+    /// Runs `switch`, which attaches for `config`, with the host ready for it. If that fails
+    /// all is put back. Otherwise [`Wiring::settle`] must follow, since only attaching shows the
     /// mode; `is_generic` is a guess.
-    pub fn around<T>(
+    pub fn switch<T>(
+        &mut self,
+        config: &Config,
+        network: &Network,
+        is_generic: bool,
+        switch: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let ports = self.reserved_ports.clone();
+        self.around(config, network, is_generic, || ports.around(config, network, switch))
+    }
+
+    /// The same for the state in force, when the host's links or addresses have changed.
+    pub fn reattach(
+        &mut self,
+        data_plane: &mut DataPlane,
+        balancer: &Balancer,
+        network: &Network,
+    ) -> Result<()> {
+        let (config, is_generic) = (balancer.config(), data_plane.is_generic());
+        self.reserved_ports.keep_up(config, network);
+        self.around(config, network, is_generic, || data_plane.reattach(balancer, network))
+    }
+
+    fn around<T>(
         &mut self,
         config: &Config,
         network: &Network,

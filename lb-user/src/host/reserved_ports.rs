@@ -28,6 +28,7 @@ type Ports = BTreeSet<u16>;
 
 /// An instance's part of `ip_local_reserved_ports`. A record in its run folder tells that from
 /// the administrator's, and like the setting it lasts until a reboot.
+#[derive(Clone)]
 pub struct ReservedPorts {
     record: PathBuf,
 }

@@ -5,26 +5,23 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use lb_core::{
     config::{Config, XdpMode},
-    state::{Blueprint, Legacy, Scope},
+    state::{Balancer, Blueprint, Legacy, Scope},
 };
 use tokio::{
     select,
+    sync::mpsc,
     time::{Instant, sleep, sleep_until},
 };
 use tracing::info;
 
-use super::{
-    Handle,
-    drain_file::DrainFile,
-    engine::{Engine, Started},
-    herald::Herald,
-    monitor::Monitor,
-    wiring::Wiring,
-};
+use super::Engine;
 use crate::{
     cluster::{Cluster, Liaison},
+    controller::{
+        Handle, drain_file::DrainFile, events::Events, herald::Herald, monitor::Monitor,
+        shortages::Shortages, sweeper::Sweeper, wiring::Wiring,
+    },
     dataplane::{Change, Inheritance, Kernel, Pins},
-    host::reserved_ports::ReservedPorts,
     instance::Instance,
     sync::Synchronizer,
 };
@@ -65,19 +62,12 @@ pub async fn start(
         ),
     };
 
-    let deadline = monitor.follow([&balancer]);
-    while !monitor.is_ready(deadline) {
-        select! {
-            news = monitor.changed() => drop(news?),
-            () = sleep_until(deadline), if Instant::now() < deadline => {}
-        }
-    }
+    first_round(&mut monitor, &balancer).await?;
     monitor.network.check_backends(balancer.config())?;
     while !herald.part_for(balancer.config()) {
         sleep(Duration::from_millis(50)).await;
     }
 
-    let reserved_ports = ReservedPorts::of(instance);
     let mut wiring = Wiring::of(instance)?;
     monitor.set_obstacles(wiring.known_obstacles(&monitor.network));
     let (balancer, data_plane) = loop {
@@ -91,9 +81,7 @@ pub async fn start(
         let (config, network) = (balancer.config(), &monitor.network);
         let change = Change { balancer: &balancer, network, force };
         let take_over = || inheritance.take_over(kernel.clone(), change, monitor.path_reports());
-        let attempt = wiring.around(config, network, config.xdp == XdpMode::Generic, || {
-            reserved_ports.around(config, network, take_over)
-        });
+        let attempt = wiring.switch(config, network, config.xdp == XdpMode::Generic, take_over);
         if !monitor.learns_from(&attempt) {
             break (balancer, attempt?);
         }
@@ -105,15 +93,36 @@ pub async fn start(
     drain_file.keep_up(&balancer);
     let adopted = if legacy.is_some() { ", with the state of the controller before" } else { "" };
     info!("forwarding {}{adopted}", lb_core::text::count(balancer.services().len(), "service"));
-    Ok(Engine::new(Started {
+    let (sender, commands) = mpsc::unbounded_channel();
+    let engine = Engine {
+        sweeper: Sweeper::new(kernel.clone()),
+        events: Events::start(&balancer),
+        shortages: Shortages::default(),
         balancer,
         data_plane,
         kernel,
         monitor,
         drain_file,
-        reserved_ports,
         wiring,
         herald,
         sync,
-    }))
+        commands,
+        reload: None,
+        detach: None,
+        retry_at: None,
+        resolve_at: Some(Instant::now()),
+    };
+    Ok((engine, Handle(sender)))
+}
+
+/// Waits for the backends' first checks and next hops.
+async fn first_round(monitor: &mut Monitor, balancer: &Balancer) -> Result<()> {
+    let deadline = monitor.follow([balancer]);
+    while !monitor.is_ready(deadline) {
+        select! {
+            news = monitor.changed() => drop(news?),
+            () = sleep_until(deadline), if Instant::now() < deadline => {}
+        }
+    }
+    Ok(())
 }
