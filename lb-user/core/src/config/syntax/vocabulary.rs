@@ -173,7 +173,7 @@ mod tests {
 
     #[test]
     fn the_schema_for_editors_has_the_same_keys() {
-        let schema = include_str!("../../../../deploy/turnout.schema.json");
+        let schema = include_str!("../../../../../deploy/turnout.schema.json");
         let mut schema: serde_json::Value = serde_json::from_str(schema).unwrap();
         schema["definitions"]["top"] = schema.clone();
         for (name, keys) in [
