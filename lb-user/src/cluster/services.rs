@@ -38,7 +38,7 @@ impl Services {
 impl Cluster {
     pub fn with(&self, own: &Config, files: Option<&SharedFiles>) -> Result<Config> {
         let services = files.map(|files| files.services_on(&self.folder, &FileSystem));
-        Ok(Config { services: services.transpose()?.unwrap_or_default(), ..own.clone() })
+        Ok(own.with_services(services.transpose()?.unwrap_or_default())?)
     }
 
     /// Adds the services in force to what a member's own file says.

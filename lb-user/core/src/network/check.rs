@@ -10,6 +10,9 @@ impl Network {
     /// Refuses what this host cannot serve, whatever its backends.
     pub fn check_host(&self, config: &Config) -> Result<(), ConfigError> {
         self.check_interfaces_and_listens(config)?;
+        if let Some((sync, address)) = config.sync.as_ref().zip(self.sync_address(config)) {
+            config.refuse_to_hide("[sync]", address, &sync.listen.location)?;
+        }
         let Some(service) = config.services.iter().find(|s| s.forward == Forward::FullNat) else {
             return Ok(());
         };

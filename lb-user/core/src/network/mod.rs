@@ -9,6 +9,7 @@ mod needs;
 mod next_hop;
 mod owned;
 mod path_mtu;
+mod sync_address;
 pub mod way_back;
 
 use std::{

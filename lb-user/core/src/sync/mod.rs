@@ -22,8 +22,6 @@ mod status;
 mod tracked;
 pub mod wire;
 
-use std::net::{IpAddr, SocketAddr};
-
 pub use exchange::Exchange;
 use lb_common::{image::Header, shared::Shared};
 pub use news::{BusyBackends, PeerNews};
@@ -32,31 +30,10 @@ pub use status::{PeerState, PeerStatus, SyncStatus};
 pub use wire::Endpoint;
 
 use crate::{
-    config::{Config, can_be_backend},
     flows::Tables,
-    network::Network,
     state::columns::Counts,
     time::{Moment, Now},
 };
-
-/// Where the peers can reach this balancer. If it listens on every address, that is the first of
-/// its interfaces' that is no service's, since those may move.
-pub fn own_address(config: &Config, network: &Network) -> Option<SocketAddr> {
-    let listen = *config.sync.as_ref()?.listen;
-    if !listen.ip().is_unspecified() {
-        return Some(listen);
-    }
-    let floats = |address: &IpAddr| {
-        config.services.iter().any(|service| {
-            service.listens.iter().any(|it| it.address == *address)
-                || service.sources.iter().any(|it| it.contains(address))
-        })
-    };
-    let links = config.interfaces.iter().filter_map(|name| network.link_named(name));
-    let addresses = links.flat_map(|(_, link)| network.addresses_on(link));
-    let usable = addresses.filter(|it| it.is_ipv4() == listen.is_ipv4() && can_be_backend(*it));
-    Some((usable.min_by_key(floats)?, listen.port()).into())
-}
 
 /// What packets write, as it is now.
 #[derive(Clone, Copy)]

@@ -77,3 +77,20 @@ fn drains_follow_a_renamed_service_and_end_with_their_backend() {
     );
     assert_eq!(after(Vec::new()), Drains::new());
 }
+
+#[test]
+fn published_services_may_not_hide_a_members_own_listeners() {
+    let sync = "[sync]\nlisten = '10.0.0.2'\nkey_file = 'key'";
+    let file = format!("http = '10.0.0.2:9180'\n{}{sync}", member("etcd = 'a'"));
+    let own = load(file, &[("etc/key", b"0123456789abcdef")]).unwrap();
+    let with = |listen: &str| {
+        let text =
+            format!("[service.web]\nlisten = '{listen}'\nforward = 'l2'\nbackends = '10.0.0.1'");
+        own.with_services(SharedFiles::of_text(&text).services().unwrap())
+    };
+    assert_refused(with("10.0.0.2:9180"), "etc/main:1", "http would never be reached");
+    assert_refused(with("10.0.0.2:7000-8000"), "etc/main:7", "[sync] would never be reached");
+    for listen in ["10.0.0.2:9180/udp", "10.0.0.3:7400", "10.0.0.2:80"] {
+        assert_eq!(with(listen).unwrap().services.len(), 1);
+    }
+}

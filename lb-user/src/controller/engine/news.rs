@@ -1,11 +1,7 @@
 //! Following checks, the network, the cluster and the peers, and telling them what is in force.
 
 use anyhow::Result;
-use lb_core::{
-    standing::Reason,
-    state::Scope,
-    sync::{PeerNews, own_address},
-};
+use lb_core::{standing::Reason, state::Scope, sync::PeerNews};
 use tokio::time::Instant;
 use tracing::error;
 
@@ -43,7 +39,7 @@ impl Engine {
         }
         let (balancer, data_plane) = (&self.balancer, &self.data_plane);
         let is_serving = self.herald.published().is_serving();
-        let sync = own_address(balancer.config(), network);
+        let sync = network.sync_address(balancer.config());
         let in_force = Enacted { balancer, data_plane, network, own_answers, is_serving, sync };
         if let Some(is_isolated) = cluster.follow(&in_force) {
             self.herald.withhold(Reason::Isolated, is_isolated);

@@ -2,6 +2,7 @@
 
 pub(super) mod announce;
 pub(super) mod cluster;
+mod listeners;
 mod seed;
 pub(super) mod sync;
 mod web;
@@ -94,8 +95,8 @@ pub fn load_draft(path: &Path, files: &dyn Files) -> Result<Config> {
     }
     let services = catalog.finish()?;
     announce::refuse_idle_withdrawals(root, &services)?;
-    let http = root.get("http").map(|value| web::read(value, &services)).transpose()?;
-    Ok(Config {
+    let http = root.get("http").map(web::read).transpose()?;
+    let own = Config {
         interfaces,
         xdp,
         claim,
@@ -106,8 +107,9 @@ pub fn load_draft(path: &Path, files: &dyn Files) -> Result<Config> {
         notify,
         cluster,
         sync,
-        services,
-    })
+        services: Vec::new(),
+    };
+    own.with_services(services)
 }
 
 fn read_interfaces(list: Value) -> Result<Vec<At<String>>> {

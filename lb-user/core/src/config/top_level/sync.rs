@@ -32,6 +32,10 @@ pub struct SyncConfig {
 pub struct SyncKey(Arc<[u8]>);
 
 impl SyncKey {
+    pub(crate) fn of(secret: &[u8]) -> Self {
+        Self(secret.into())
+    }
+
     pub fn secret(&self) -> &[u8] {
         &self.0
     }
@@ -90,6 +94,6 @@ fn key(value: Value) -> Result<SyncKey> {
         secret if secret.len() < least => {
             Err(value.error(format!("holds under {least} bytes, which could be guessed; {REMEDY}")))
         }
-        secret => Ok(SyncKey(secret.into())),
+        secret => Ok(SyncKey::of(&secret)),
     }
 }

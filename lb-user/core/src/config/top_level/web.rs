@@ -1,19 +1,16 @@
 //! The top-level `http` key.
 
-use std::{
-    net::{IpAddr, Ipv4Addr, SocketAddr},
-    sync::Arc,
-};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use crate::config::{
-    At, Listen, Protocol, Result, ServiceConfig,
+    At, Listen, Result,
     syntax::{Value, address::split_port},
 };
 
 const EXAMPLE: &str =
     "an address and a port, such as \"127.0.0.1:9180\", or \"0.0.0.0:9180\" for every network";
 
-pub(crate) fn read(value: Value, services: &[Arc<ServiceConfig>]) -> Result<At<SocketAddr>> {
+pub(crate) fn read(value: Value) -> Result<At<SocketAddr>> {
     let text = value.nonempty_text(EXAMPLE)?;
     if text.contains("://") {
         return Err(value.error(format!("is a URL; write {EXAMPLE}")));
@@ -26,16 +23,5 @@ pub(crate) fn read(value: Value, services: &[Arc<ServiceConfig>]) -> Result<At<S
     };
     let port = port.and_then(|port| port.parse().ok()).filter(|it| Listen::ALL_PORTS.contains(it));
     let port = port.ok_or_else(|| value.error(format!("has no valid port; write {EXAMPLE}")))?;
-
-    let takes_it = |listen: &At<Listen>| {
-        (listen.address, listen.protocol) == (address, Protocol::Tcp)
-            && listen.ports().contains(&port)
-    };
-    match services.iter().find(|service| service.listens.iter().any(takes_it)) {
-        Some(service) => Err(value.error(format!(
-            "would never be reached, since service {:?} listens there; choose another port",
-            service.name
-        ))),
-        None => Ok(value.locate(SocketAddr::new(address, port))),
-    }
+    Ok(value.locate(SocketAddr::new(address, port)))
 }
