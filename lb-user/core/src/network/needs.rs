@@ -37,7 +37,7 @@ pub enum Setting {
     /// As many as the driver wants for native XDP.
     Queues,
     AllMulticast,
-    /// Membership of the group that this address's neighbour solicitations go to.
+    /// Membership of the group that this address's neighbour solicitations go to, by a proxy entry.
     Solicited(Ipv6Addr),
 }
 
@@ -204,7 +204,7 @@ impl Network {
             *count += run.count();
             if *count <= MOST_GROUPS {
                 needs.extend(run.addresses().filter_map(|address| match address {
-                    IpAddr::V6(address) => Some(need(Setting::Solicited(address))),
+                    IpAddr::V6(address) => Some(need(Setting::Solicited(stand_in(address)))),
                     IpAddr::V4(_) => None,
                 }));
             } else if !was_full {
@@ -213,6 +213,13 @@ impl Network {
         }
         needs
     }
+}
+
+/// An address of the discard prefix (RFC 6666) in the same group, which goes by the last 24 bits
+/// (RFC 4291, 2.7.1). With `proxy_ndp` the kernel answers for a proxy entry, and for the address
+/// itself it would do so while another member holds the claim.
+fn stand_in(address: Ipv6Addr) -> Ipv6Addr {
+    Ipv6Addr::from_bits(0x100 << 112 | address.to_bits() & 0xff_ffff)
 }
 
 #[cfg(test)]
@@ -261,7 +268,7 @@ mod tests {
                        backends = 'fd00:1::11'\nsource = 'fd00:1::1:0/112'";
         let needs = host().multicast_needs(&config("'lan0'", service));
         let settings: Vec<_> = needs.iter().map(|need| need.setting).collect();
-        assert_eq!(settings, [Solicited("fd00:1::80".parse().unwrap()), AllMulticast]);
+        assert_eq!(settings, [Solicited("100::80".parse().unwrap()), AllMulticast]);
     }
 
     #[test]

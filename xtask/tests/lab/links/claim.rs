@@ -153,3 +153,27 @@ fn the_address_of_a_gateway_or_a_backend_is_refused() -> Result<()> {
     let backend = site.config("", "source = '10.0.0.8/29'");
     expect_refusal(&site.lab.balancer, &backend, &["includes 10.0.0.11", "a backend"])
 }
+
+/// Or it would for a cluster's member whose program leaves the question to the holder.
+#[test]
+fn the_kernel_never_answers_for_a_claimed_address() -> Result<()> {
+    let site = Site::new()?;
+    let Lab { balancer, router, client, .. } = &site.lab;
+    balancer.set_sysctl("ipv6/conf/lan0/forwarding", 1)?;
+    balancer.set_sysctl("ipv6/conf/lan0/proxy_ndp", 1)?;
+    balancer.set_sysctl("ipv6/neigh/lan0/proxy_delay", 0)?;
+    Turnout::started(balancer, &site.config("", ""))?.kill();
+    balancer.run("rm -r /sys/fs/bpf/turnout")?;
+    wait_until("the program has gone", || Ok(!balancer.run("ip link show lan0")?.contains("xdp")))?;
+    assert!(balancer.run("ip maddress show dev lan0")?.contains("ff02::1:ff00:80"));
+
+    router.run("ip neighbour flush dev near")?;
+    let mut entry = String::new();
+    wait_until("the router has asked", || {
+        connects(client, web(Family::V6))?;
+        entry = router.run(&format!("ip neighbour show {}", CLAIMED.v6))?;
+        Ok(!entry.is_empty())
+    })?;
+    assert!(!entry.contains("lladdr"), "{entry}");
+    Ok(())
+}
