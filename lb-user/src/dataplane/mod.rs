@@ -98,16 +98,31 @@ impl DataPlane {
         }
     }
 
-    /// Puts a change of configuration in force, all or nothing.
+    /// The same for one that adds or removes backends, which may need more counters.
+    pub fn change_backends(&mut self, before: &Balancer, change: &Change) -> Result<()> {
+        self.clear_new_columns(before, change.balancer);
+        if self.shared().suit(change.balancer) {
+            self.publish(change)
+        } else {
+            self.rebuild(change)
+        }
+    }
+
+    /// The same for any change of configuration.
     pub fn reconfigure(&mut self, before: &Balancer, change: &Change) -> Result<()> {
-        let (config, columns) = (change.balancer.config(), columns_of(change.balancer));
-        let shared = self.shared();
-        shared.counters.clear(columns.new_since(&columns_of(before)));
-        let fits = shared.suit(change.balancer)
-            && self.loaded.program.has_nat == config.has_nat()
+        let config = change.balancer.config();
+        let fits = self.loaded.program.has_nat == config.has_nat()
             && self.links.suit(config, change.network)
             && self.loaded.maps.image.bytes().len() as u64 <= 4 * image::size_for(change.balancer);
-        if fits { self.publish(change) } else { self.rebuild(change) }
+        if fits {
+            return self.change_backends(before, change);
+        }
+        self.clear_new_columns(before, change.balancer);
+        self.rebuild(change)
+    }
+
+    fn clear_new_columns(&self, before: &Balancer, after: &Balancer) {
+        self.shared().counters.clear(columns_of(after).new_since(&columns_of(before)));
     }
 
     fn rebuild(&mut self, change: &Change) -> Result<()> {

@@ -46,6 +46,14 @@ impl Engine {
         Ok(())
     }
 
+    /// The same, for a state with other backends.
+    pub(super) fn commit_backends(&mut self, next: Balancer) -> Result<()> {
+        let change = Change { balancer: &next, network: &self.monitor.network, force: false };
+        self.data_plane.change_backends(&self.balancer, &change)?;
+        self.accept(next);
+        Ok(())
+    }
+
     /// `next` is in force.
     pub(super) fn accept(&mut self, next: Balancer) {
         self.events.follow(&self.balancer, &next);

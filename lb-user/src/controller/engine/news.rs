@@ -9,7 +9,6 @@ use super::Engine;
 use crate::{
     cluster::{Enacted, Liaison},
     controller::monitor::{Monitor, News},
-    dataplane::Change,
 };
 
 impl Engine {
@@ -70,10 +69,7 @@ impl Engine {
             if next.addresses().count() == self.balancer.addresses().count() {
                 self.commit(next)?;
             } else {
-                let change =
-                    Change { balancer: &next, network: &self.monitor.network, force: false };
-                self.data_plane.reconfigure(&self.balancer, &change)?;
-                self.accept(next);
+                self.commit_backends(next)?;
                 self.follow_backends();
             }
         }

@@ -28,7 +28,7 @@ impl Engine {
     /// get nothing more.
     pub(super) fn follow_answers(&mut self) -> Result<()> {
         if let Some(blueprint) = self.resolved_anew(self.balancer.config()) {
-            if let Err(error) = self.reconfigure(&blueprint, false) {
+            if let Err(error) = self.use_found(&blueprint) {
                 error!("cannot use the backends that were found, and will try again: {error:#}");
                 self.resolve_at = Some(Instant::now() + RETRY);
             }
@@ -40,6 +40,16 @@ impl Engine {
             return Ok(());
         };
         self.begin_reload(blueprint, reload.force, reload.reply)
+    }
+
+    /// Only backends differ, so no fault of the host's settings may stand in the way.
+    fn use_found(&mut self, blueprint: &Arc<Blueprint>) -> Result<()> {
+        let next = self.balancer.reconfigure(blueprint, false, self.kernel.now()?)?;
+        self.commit_backends(self.stepped(&next, Scope::Configuration)?)?;
+        // No backend's address is ever claimed.
+        self.wiring.settle(self.balancer.config(), &self.monitor.network, &self.data_plane);
+        self.drain_file.keep_up(&self.balancer);
+        Ok(())
     }
 
     fn resolved_anew(&self, config: &Config) -> Option<Arc<Blueprint>> {

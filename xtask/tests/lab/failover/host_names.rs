@@ -105,6 +105,23 @@ fn a_changed_answer_is_followed_and_an_address_that_went_drains() -> Result<()> 
 }
 
 #[test]
+fn an_answer_is_followed_on_a_host_that_would_refuse_a_reload() -> Result<()> {
+    let lab = Lab::new(2)?;
+    let mut server = NameServer::start(&lab, &["10.0.0.11"])?;
+    ask_the_router(&lab)?;
+    let file = format!(
+        "interface = 'lan0'\n[service.web]\nlisten = '{}:40000'\nforward = 'l2'\n\
+         backends = 'web.test'\ncheck = 'none'",
+        lab.balancer.address.v4
+    );
+    let turnout = Turnout::started(&lab.balancer, &file)?;
+    lab.balancer.set_sysctl("ipv4/ip_local_port_range", "40000 41023")?;
+    assert_refused(&turnout.try_run("reload")?, &["ip_local_port_range"]);
+    server.answer(&["10.0.0.12"])?;
+    wait_for_backends(&turnout, "web", &["10.0.0.12"], has_slots)
+}
+
+#[test]
 fn a_failed_lookup_keeps_the_last_answer_even_through_a_restart() -> Result<()> {
     let (mut rig, mut server) = start()?;
     let held = rig.open(Transport::Tcp, 40)?;
