@@ -36,6 +36,9 @@ pub struct Args {
     /// An address to listen on where the file has a wildcard; may be repeated
     #[arg(long)]
     address: Vec<IpAddr>,
+    /// Also import the services that turn some clients away, and let all of those in
+    #[arg(long)]
+    ignore_access_rules: bool,
     #[command(flatten)]
     format: Format,
 }
@@ -48,7 +51,11 @@ pub fn run(args: Args) -> Result<()> {
         Program::Ipvsadm => Dialect::Ipvsadm,
     };
     let file = if args.file.as_os_str() == "-" { "/dev/stdin".into() } else { args.file };
-    let host = Host { interfaces: args.interface, addresses: args.address };
+    let host = Host {
+        interfaces: args.interface,
+        addresses: args.address,
+        is_guarded: args.ignore_access_rules,
+    };
     let imported = import(dialect, &file, &FileSystem, &host)?;
     args.format.print(&imported, |imported| imported.toml.trim_end().to_owned())?;
     // A terminal has just shown them, as comments.

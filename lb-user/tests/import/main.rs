@@ -40,7 +40,8 @@ fn import(dialect: &str, text: impl AsRef<[u8]>) -> Result<String, String> {
 fn each_sample_gives_its_file_and_no_password() {
     for (dialect, file) in ALL {
         let expected = fs::read_to_string(format!("{SAMPLES}/{dialect}.toml")).unwrap();
-        let toml = import_in(Path::new(SAMPLES), &[dialect, file]).unwrap();
+        let toml =
+            import_in(Path::new(SAMPLES), &[dialect, file, "--ignore-access-rules"]).unwrap();
         assert!(toml == expected, "{dialect}:\n{toml}");
         assert!(!toml.contains("hunter2"));
     }
@@ -94,6 +95,41 @@ fn wildcards_take_each_address_unless_another_service_has_it() {
     assert!(toml.contains("# file:1: 192.0.2.1:80 is left out: file:2 has it"), "{toml}");
     assert!(toml.contains("# file:4: left out: listen \"192.0.2.1:80-82\" overlaps"), "{toml}");
     assert_eq!(toml.matches("[service.").count(), 2, "{toml}");
+}
+
+#[test]
+fn a_service_that_turned_clients_away_is_not_opened_to_them() {
+    let open = "server { listen 1; proxy_pass 10.0.0.1:1; }";
+    let http = |rule| {
+        format!("server {{ listen 2; location / {{ proxy_pass http://10.0.0.2; }}\n{rule} }}")
+    };
+    let listen = |name, lines| format!("listen {name}\n server a 10.0.0.1:1\n {lines}\n");
+    let haproxy = |lines| listen("open", "bind :1") + &listen("closed", lines);
+    for (dialect, text, rule) in [
+        ("nginx", format!("{open} server {{ listen 2; proxy_pass 10.0.0.2:1;\n deny all; }}"), 2),
+        ("nginx", format!("stream {{ {open} }} http {{\n\n deny all; {} }}", http("")), 3),
+        (
+            "nginx",
+            format!("stream {{ {open} }} http {{ {} }}", http("location /a { auth_basic x; }")),
+            2,
+        ),
+        (
+            "nginx",
+            format!("{open} upstream b {{ server 10.0.0.2:2; }} server {{\n deny all; }}"),
+            2,
+        ),
+        ("haproxy", haproxy("bind :2\n tcp-request connection reject if !{ src 10.0.0.0/8 }"), 7),
+        ("haproxy", haproxy("bind :2\n.if 1\n tcp-request content reject\n.endif"), 8),
+        ("haproxy", haproxy("bind :2 ssl crt a ca-file b verify required"), 6),
+    ] {
+        let toml = import(dialect, text).unwrap();
+        assert!(toml.contains(&format!("the clients that file:{rule} keeps out")), "{toml}");
+        let services = lb_core::config::parse(&toml).unwrap().services;
+        let ports = Vec::from_iter(services.iter().map(|service| service.listens[0].first_port));
+        assert_eq!(ports, [1], "{toml}");
+    }
+    let toml = import("nginx", http("auth_basic off; allow all;")).unwrap();
+    assert!(toml.contains("[service."), "{toml}");
 }
 
 #[test]

@@ -22,12 +22,23 @@ pub struct Draft {
     /// Without any, the default applies.
     pub checks: Vec<(String, Location)>,
     pub backends: Vec<Backend>,
+    /// A rule that keeps some clients out, which Turnout cannot do.
+    pub access_rule: Option<Location>,
 }
 
 impl Draft {
     pub fn new(name: &str, at: &Location, forward: &'static str) -> Self {
-        let (listens, keys, checks, backends) = Default::default();
-        Self { name: name.into(), at: at.clone(), listens, forward, keys, checks, backends }
+        let (listens, keys, checks, backends, access_rule) = Default::default();
+        Self {
+            name: name.into(),
+            at: at.clone(),
+            listens,
+            forward,
+            keys,
+            checks,
+            backends,
+            access_rule,
+        }
     }
 
     /// `value` is TOML.

@@ -40,6 +40,8 @@ pub struct Host {
     pub interfaces: Vec<String>,
     /// In place of a wildcard.
     pub addresses: Vec<IpAddr>,
+    /// Something else keeps clients out, so services need not keep their access rules.
+    pub is_guarded: bool,
 }
 
 #[derive(Debug, Serialize)]

@@ -38,6 +38,14 @@ pub fn sift(
         site.services.iter().flat_map(|it| &it.listens).map(|it| it.host.clone()).collect();
     let (mut drafts, mut names) = (Vec::new(), FxHashMap::default());
     for mut draft in site.services {
+        if let Some(rule) = draft.access_rule.as_ref().filter(|_| !host.is_guarded) {
+            let message = format!(
+                "the service is left out: it would let in the clients that {rule} keeps out; \
+                 filter them before the balancer, and give --ignore-access-rules"
+            );
+            sieve.notes.add(&draft.at, message);
+            continue;
+        }
         sieve.sift_backends(&mut draft, &addresses);
         let mut alone = vec![draft];
         sieve.sift(ANY_TOP, &mut alone, |_| true)?;

@@ -15,7 +15,7 @@ use super::{
     notes::Notes,
     statement::{Reader, Statement},
 };
-use crate::config::Protocol;
+use crate::config::{Location, Protocol};
 
 /// A section, with the lines of its `defaults` first.
 struct Proxy<'a> {
@@ -36,6 +36,18 @@ impl Proxy<'_> {
         };
         notes.add(&self.head.at, format!("this {} is left out: {why}", self.head.name()));
         false
+    }
+
+    /// The first line that turns clients away.
+    fn access_rule(&self) -> Option<Location> {
+        let is_rule = |line: &&&Statement| match line.words()[..] {
+            ["tcp-request", _, "reject" | "silent-drop", ..] => true,
+            ["bind", ref options @ ..] => {
+                options.array_windows().any(|it| *it == ["verify", "required"])
+            }
+            _ => false,
+        };
+        self.lines.iter().find(is_rule).map(|line| line.at.clone())
     }
 
     /// The backend that takes what no condition does.
@@ -85,6 +97,7 @@ pub fn read(path: &Path, reader: &mut Reader, notes: &mut Notes) -> Result<Site>
         lines.extend(back.lines.iter().filter(|line| is_apart && line.name() != "bind"));
         let mut draft = pool::read(&front.head.words[1], front.head, &lines, notes)?;
         draft.listens = listens;
+        draft.access_rule = front.access_rule().or(back.access_rule());
         site.services.push(draft);
     }
     for unused in proxies.iter().filter(|it| it.head.name() == "backend") {

@@ -44,7 +44,8 @@ pub fn sections(text: &Text, notes: &mut Notes) -> Result<Vec<Statement>> {
                 conditions += 1;
             }
             ".endif" => conditions = conditions.saturating_sub(1),
-            _ if conditions > 0 => {}
+            // An access rule counts, whatever its condition.
+            _ if conditions > 0 && name != "tcp-request" => {}
             _ => {
                 let statement = Statement { words, at, block: Vec::new() };
                 match sections.last_mut() {

@@ -1,5 +1,6 @@
 //! nginx: each `server` that passes to an upstream or an address is a service.
 
+mod access;
 mod syntax;
 mod upstream;
 
@@ -50,8 +51,11 @@ fn scope(block: &[Statement], is_http: bool, site: &mut Site, notes: &mut Notes)
         }
     }
     let mut scope = Scope { upstreams: &upstreams, used: FxHashSet::default(), is_http, notes };
+    let common_rule = access::first_rule(block.iter().filter(|it| it.name() != "server"));
     for server in servers {
-        site.services.extend(scope.server(server, &inherited)?);
+        let access_rule = access::first_rule([server]).or(common_rule.clone());
+        site.services
+            .extend(scope.server(server, &inherited)?.map(|it| Draft { access_rule, ..it }));
     }
     let used = scope.used;
     if used.is_empty() && site.services.is_empty() {
@@ -59,6 +63,7 @@ fn scope(block: &[Statement], is_http: bool, site: &mut Site, notes: &mut Notes)
     }
     let mut ports: FxHashSet<_> =
         site.services.iter().flat_map(|it| &it.listens).map(|it| it.ports.clone()).collect();
+    let any_rule = access::first_rule(block);
     let mut spare = (8000..=u16::MAX).map(|port| port.to_string());
     for (_, mut draft) in upstreams.into_iter().filter(|(name, _)| !used.contains(name)) {
         let own = draft.backends.first().and_then(|backend| backend.port.clone());
@@ -66,7 +71,8 @@ fn scope(block: &[Statement], is_http: bool, site: &mut Site, notes: &mut Notes)
         let port = port.unwrap_or_default();
         notes.add(&draft.at, format!("no server leads to this upstream, so it gets port {port}"));
         draft.listens.push(Listen::new("*", &port, Protocol::Tcp, &draft.at));
-        site.services.push(draft);
+        // A path with a rule may be what leads to it.
+        site.services.push(Draft { access_rule: any_rule.clone(), ..draft });
     }
     Ok(())
 }
