@@ -162,6 +162,7 @@ fn json_has_the_notes_apart() {
 #[test]
 fn bad_files_are_refused_with_the_place() {
     let deep = "a {".repeat(100_000);
+    let endless = format!("{}s1000ms", u64::MAX);
     let doubling = "$A=xx\n".to_owned() + &"$A=$A$A\n".repeat(100) + "}";
     let many = (0..4097).map(|n| format!("listen s{n}\n bind :{}\n server a 10.0.0.1\n", n + 1));
     for (dialect, text, expected) in [
@@ -169,6 +170,12 @@ fn bad_files_are_refused_with_the_place() {
         ("nginx", "stream {\n server {\n", "is not nginx's syntax"),
         ("nginx", "include file;", "file:1: file includes itself"),
         ("nginx", "upstream a {\n server 10.0.0.1:1 weight=x; }", "file:2: `server` has \"x\""),
+        (
+            "nginx",
+            &format!("server {{ proxy_pass a:1; proxy_timeout {endless}; }}"),
+            "is not a time",
+        ),
+        ("haproxy", &format!("listen a\n timeout client {endless}"), "is not a time"),
         ("nginx", &deep, "file:1: blocks are over 64 deep"),
         ("haproxy", "bind :80", "file:1: is outside any section"),
         ("haproxy", "listen a\n bind ':80", "file:2: a ' is not closed"),

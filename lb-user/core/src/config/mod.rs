@@ -16,12 +16,12 @@ pub use error::ConfigError;
 pub use model::*;
 pub use service::slots::gaps;
 pub use shared::{SHARED_FOLDER, SharedFiles};
-pub(crate) use syntax::address::split_port;
 pub use syntax::{
     address::can_be_backend,
     duration::{DurationError, parse_duration},
     files::{Author, Files},
 };
+pub(crate) use syntax::{address::split_port, duration::parse_exact_duration};
 pub(crate) use top_level::parse_draft;
 pub use top_level::{
     announce::Announce,

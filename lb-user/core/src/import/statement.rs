@@ -4,10 +4,11 @@ use std::{
     path::{Path, PathBuf},
     str::FromStr,
     sync::Arc,
+    time::Duration,
 };
 
 use super::Result;
-use crate::config::{ConfigError, Files, Location, limits};
+use crate::config::{ConfigError, Files, Location, limits, parse_exact_duration};
 
 /// Of blocks, and of includes.
 const DEEPEST: usize = 64;
@@ -32,6 +33,13 @@ impl Statement {
 
     pub fn error(&self, message: impl std::fmt::Display) -> ConfigError {
         ConfigError::at(&self.at, message)
+    }
+
+    /// A number without a unit has the `usual` one.
+    pub fn time(&self, text: &str, usual: &str) -> Result<Duration> {
+        let unit = if text.ends_with(|c: char| c.is_ascii_digit()) { usual } else { "" };
+        parse_exact_duration(&format!("{text}{unit}"))
+            .map_err(|_| self.error(format!("{text:?} is not a time; correct it")))
     }
 
     pub fn number<T: FromStr>(&self, text: &str) -> Result<T> {

@@ -1,3 +1,5 @@
+//! Durations as people write them.
+
 use std::time::Duration;
 
 /// Reads as the end of a sentence that begins with the value.
@@ -13,9 +15,15 @@ pub fn parse_duration(text: &str) -> Result<Duration, DurationError> {
     if words.windows(2).any(|pair| pair[0].ends_with(is_digit) && pair[1].starts_with(is_digit)) {
         return Err(DurationError);
     }
+    parse_exact_duration(&words.join(" ").to_ascii_lowercase())
+}
+
+/// With humantime's units, whose case counts.
+pub(crate) fn parse_exact_duration(text: &str) -> Result<Duration, DurationError> {
     // humantime 2.4 panics on a sum that comes to exactly 2^64 seconds, which these cannot reach.
-    if text.len() > 64 || text.split(|c| !is_digit(c)).any(|digits| digits.len() > 10) {
+    if text.len() > 64 || text.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 10)
+    {
         return Err(DurationError);
     }
-    humantime::parse_duration(&words.join(" ").to_ascii_lowercase()).map_err(|_| DurationError)
+    humantime::parse_duration(text).map_err(|_| DurationError)
 }

@@ -99,9 +99,7 @@ fn words(line: &str, at: &Location) -> Result<Vec<String>> {
 
 /// A number without a unit is in milliseconds.
 pub fn time(statement: &Statement, text: &str) -> Result<Duration> {
-    let unit = if text.ends_with(|c: char| c.is_ascii_digit()) { "ms" } else { "" };
-    humantime::parse_duration(&format!("{text}{unit}"))
-        .map_err(|_| statement.error(format!("{text:?} is not a time; correct it")))
+    statement.time(text, "ms")
 }
 
 /// The last colon comes before the port, even in an IPv6 address without brackets. `None` for a

@@ -86,7 +86,5 @@ fn words(directive: &Directive) -> Vec<String> {
 
 /// A number without a unit is in seconds.
 pub fn time(statement: &Statement, text: &str) -> Result<Duration> {
-    let unit = if text.ends_with(|c: char| c.is_ascii_digit()) { "s" } else { "" };
-    humantime::parse_duration(&format!("{text}{unit}"))
-        .map_err(|_| statement.error(format!("{text:?} is not a time; correct it")))
+    statement.time(text, "s")
 }
