@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use lb_core::{config::can_be_backend, text::address_or_prefix};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -28,18 +29,14 @@ fn service_address(text: &str) -> Result<IpAddr, &'static str> {
         .parse()
         .map_err(|_| "give an address without a port or prefix length, such as 192.0.2.10")?;
     let address = address.to_canonical();
-    let is_special = match address {
-        IpAddr::V4(address) => address.is_broadcast(),
-        IpAddr::V6(address) => address.is_unicast_link_local(),
-    };
-    if is_special || address.is_unspecified() || address.is_loopback() || address.is_multicast() {
+    if !can_be_backend(address) {
         return Err("give the address that clients connect to, as in the service's `listen`");
     }
     Ok(address)
 }
 
 fn source_prefix(text: &str) -> Result<IpNet, &'static str> {
-    lb_core::text::address_or_prefix(text)
+    address_or_prefix(text)
         .map(|prefix| prefix.trunc())
         .map_err(|_| "give the balancers' address or prefix, such as 10.0.0.2 or 10.0.0.0/24")
 }

@@ -15,23 +15,21 @@ use rtnetlink::{
     },
 };
 
-use crate::host::netlink::request;
+use crate::host::netlink::request::{self, tolerating};
 
 /// So high that any other route to the address comes first.
 const METRIC: u32 = 2_000_000_000;
 
 pub fn add(address: IpAddr) -> Result<()> {
-    match request::route(RouteNetlinkMessage::NewRoute(route(address)?), NLM_F_CREATE) {
-        Err(refusal) if refusal.is(libc::EEXIST) => Ok(()),
-        added => added.map(drop).with_context(|| format!("cannot add a route for {address}")),
-    }
+    let added = request::route(RouteNetlinkMessage::NewRoute(route(address)?), NLM_F_CREATE);
+    tolerating(libc::EEXIST, added.map(drop))
+        .with_context(|| format!("cannot add a route for {address}"))
 }
 
 pub fn remove(address: IpAddr) -> Result<()> {
-    match request::route(RouteNetlinkMessage::DelRoute(route(address)?), 0) {
-        Err(refusal) if refusal.is(libc::ESRCH) => Ok(()),
-        gone => gone.map(drop).with_context(|| format!("cannot remove the route for {address}")),
-    }
+    let gone = request::route(RouteNetlinkMessage::DelRoute(route(address)?), 0);
+    tolerating(libc::ESRCH, gone.map(drop))
+        .with_context(|| format!("cannot remove the route for {address}"))
 }
 
 fn route(address: IpAddr) -> Result<RouteMessage> {

@@ -3,14 +3,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::{self, DirBuilder, File},
-    io::{self, ErrorKind},
+    fs::File,
+    io,
     net::IpAddr,
     ops::{Deref, DerefMut},
-    os::{
-        fd::AsRawFd,
-        unix::{fs::DirBuilderExt, net::UnixDatagram},
-    },
     path::{Path, PathBuf},
 };
 
@@ -19,6 +15,10 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::sysctl::Change;
+use crate::{
+    host::namespace,
+    instance::{create_private_dir, state_file},
+};
 
 /// Service addresses, each with the sources whose tunnels to it are unwrapped.
 pub type Held = BTreeMap<IpAddr, BTreeSet<IpNet>>;
@@ -76,16 +76,16 @@ impl RecordFile {
         let folder = run_dir.join("backend");
         let lock = lock(&folder).with_context(|| format!("cannot use {}", folder.display()))?;
         // Network namespaces may share /run.
-        let cookie = namespace_cookie()
+        let cookie = namespace::cookie()
             .context("cannot identify the network namespace: Turnout needs Linux 6.1 or later")?;
         let path = folder.join(format!("{cookie}.json"));
-        let record = match fs::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Record::default()),
-            text => text.and_then(|text| Ok(serde_json::from_slice(&text)?)),
-        };
-        let record = record.with_context(|| {
-            format!("cannot read {}: delete it to forget what earlier runs changed", path.display())
-        })?;
+        let record =
+            state_file::read_json(&path).map(Option::unwrap_or_default).with_context(|| {
+                format!(
+                    "cannot read {}: delete it to forget what earlier runs changed",
+                    path.display()
+                )
+            })?;
         Ok(Self { record, path, _lock: lock })
     }
 
@@ -98,12 +98,9 @@ impl RecordFile {
             && self.added_addresses.is_empty()
             && self.dead_ends.is_empty()
         {
-            return if self.path.exists() { fs::remove_file(&self.path) } else { Ok(()) };
+            return state_file::remove(&self.path);
         }
-        let mut file = tempfile::NamedTempFile::new_in(self.path.with_file_name(""))?;
-        serde_json::to_writer_pretty(&mut file, &self.record)?;
-        file.persist(&self.path)?;
-        Ok(())
+        state_file::write_json(&self.path, &self.record)
     }
 }
 
@@ -122,27 +119,8 @@ impl DerefMut for RecordFile {
 }
 
 fn lock(folder: &Path) -> io::Result<File> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    create_private_dir(folder)?;
     let folder = File::open(folder)?;
     folder.lock()?;
     Ok(folder)
-}
-
-/// Unlike a namespace's inode number, its cookie is never reused.
-#[allow(unsafe_code, reason = "neither nix nor socket2 has SO_NETNS_COOKIE")]
-fn namespace_cookie() -> io::Result<u64> {
-    let socket = UnixDatagram::unbound()?;
-    let mut cookie = 0_u64;
-    let mut length = size_of_val(&cookie) as libc::socklen_t;
-    // SAFETY: the socket is open, and the kernel writes at most `length` bytes to `cookie`.
-    let result = unsafe {
-        libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_NETNS_COOKIE,
-            (&raw mut cookie).cast(),
-            &raw mut length,
-        )
-    };
-    if result == 0 { Ok(cookie) } else { Err(io::Error::last_os_error()) }
 }

@@ -17,7 +17,7 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep};
 use tracing::level_filters::LevelFilter;
 
-use super::{DEFAULT_FILE, block_on, drain::POLL, log, output::Format, table::table};
+use super::{DEFAULT_FILE, block_on, log, output::Format, progress::POLL, table::table};
 use crate::{
     config_file::FileSystem,
     control::{Request, client},
@@ -165,15 +165,15 @@ pub(super) fn text(status: &ClusterStatus) -> String {
         let roles: Vec<_> =
             roles.into_iter().filter_map(|(has, role)| has.then_some(role)).collect();
         [
-            printable(&member.node).to_string(),
+            printable(&member.node),
             roles.join(", "),
             if member.agrees { "agree" } else { "differ" }.to_owned(),
             member.sync.map(|address| address.to_string()).unwrap_or_default(),
-            printable(member.problem.as_deref().unwrap_or_default()).to_string(),
+            printable(member.problem.as_deref().unwrap_or_default()),
         ]
     });
     let members = table(["NODE", "ROLE", "TABLES", "SYNC", "PROBLEM"], &[], rows);
     let problems = status.problems.iter().map(|it| format!("warning: {}", printable(it)));
-    let lines = [printable(&status.to_string()).to_string()].into_iter().chain(problems);
+    let lines = [printable(&status.to_string())].into_iter().chain(problems);
     lines.chain((!status.members.is_empty()).then_some(members)).collect::<Vec<_>>().join("\n")
 }

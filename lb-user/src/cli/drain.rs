@@ -2,23 +2,20 @@
 
 use std::{
     collections::BTreeMap,
-    thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use lb_core::{
     config::parse_duration,
     state::{Condition, Drains, Selection},
 };
 
-use super::{drain_self::Own, output::Format, progress::Progress};
+use super::{drain_self::Own, output::Format, progress};
 use crate::{
     control::{BackendProgress, Request, client},
     instance::Instance,
 };
-
-pub(super) const POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct DrainArgs {
@@ -72,7 +69,7 @@ pub fn drain(instance: &Instance, args: DrainArgs) -> Result<()> {
     }
     if args.wait {
         let mut last_packet = BTreeMap::new();
-        backends = args.common.wait(instance, backends, "still getting packets", |backend| {
+        backends = args.common.wait(instance, backends, |backend| {
             let key = (backend.service.clone(), backend.backend.clone(), backend.address);
             let seen = (backend.packets + backend.peer_reports, Instant::now());
             let last = last_packet.entry(key).or_insert(seen);
@@ -80,8 +77,13 @@ pub fn drain(instance: &Instance, args: DrainArgs) -> Result<()> {
                 *last = seen;
             }
             let (silence, idle) = (last.1.elapsed(), humantime::format_duration(args.idle));
-            (silence < args.idle || backend.is_busy_elsewhere)
-                .then(|| format!("silent for {}s of {idle}", silence.as_secs()))
+            (silence < args.idle || backend.is_busy_elsewhere).then(|| {
+                format!(
+                    "still getting packets ({} so far), and silent for {}s of {idle}",
+                    backend.packets,
+                    silence.as_secs()
+                )
+            })
         })?;
     }
     args.common.print(&backends)
@@ -93,8 +95,10 @@ pub fn enable(instance: &Instance, args: EnableArgs) -> Result<()> {
     }
     let mut backends = args.common.send(instance, false)?;
     if args.wait {
-        let lack = |it: &BackendProgress| (it.state == Condition::Down).then(|| "down".to_owned());
-        backends = args.common.wait(instance, backends, "not up", lack)?;
+        let lack = |it: &BackendProgress| {
+            (it.state != Condition::Up).then(|| format!("not up, but {}", it.state.name()))
+        };
+        backends = args.common.wait(instance, backends, lack)?;
     }
     args.common.print(&backends)
 }
@@ -110,41 +114,30 @@ impl Common {
         client::ask(instance, &Request::Drain { selection, drained })
     }
 
-    /// Polls until `lack` finds nothing to say of any, and says that one is `unfinished` if time
-    /// runs out.
+    /// Polls until `lack` finds nothing to say of any.
     fn wait(
         &self,
         instance: &Instance,
-        mut backends: Vec<BackendProgress>,
-        unfinished: &str,
+        backends: Vec<BackendProgress>,
         mut lack: impl FnMut(&BackendProgress) -> Option<String>,
     ) -> Result<Vec<BackendProgress>> {
         let mut names = Drains::new();
         for backend in &backends {
             names.entry(backend.service.clone()).or_default().insert(backend.backend.clone());
         }
-        let (request, started) = (Request::Progress(names), Instant::now());
-        let mut progress = Progress::default();
-        loop {
-            let awaited: Vec<_> = backends.iter().filter_map(|it| Some((it, lack(it)?))).collect();
-            let Some((first, lacking)) = awaited.first() else { return Ok(backends) };
-            if let Some(timeout) = self.timeout.filter(|timeout| started.elapsed() >= *timeout) {
-                let timeout = humantime::format_duration(timeout);
-                bail!(
-                    "after {timeout}, {} of service {:?} is {unfinished}",
-                    first.backend,
-                    first.service
-                );
-            }
-            let BackendProgress { service, backend, packets, .. } = first;
-            progress.show(&format!(
-                "{} of {} done; {service}: {backend} has had {packets} packets, and is {lacking}",
-                backends.len() - awaited.len(),
-                backends.len(),
-            ));
-            thread::sleep(POLL);
-            backends = client::ask(instance, &request)?;
-        }
+        let request = Request::Progress(names);
+        progress::wait(
+            backends,
+            self.timeout,
+            || client::ask(instance, &request),
+            |backends| {
+                let awaited: Vec<_> =
+                    backends.iter().filter_map(|it| Some((it, lack(it)?))).collect();
+                let (BackendProgress { service, backend, .. }, lacking) = awaited.first()?;
+                let (done, all) = (backends.len() - awaited.len(), backends.len());
+                Some(format!("{backend} of service {service:?} is {lacking}; {done} of {all} done"))
+            },
+        )
     }
 
     fn print(&self, backends: &Vec<BackendProgress>) -> Result<()> {

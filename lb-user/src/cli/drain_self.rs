@@ -1,13 +1,10 @@
 //! `drain --self` and `enable --self`.
 
-use std::{
-    thread,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
-use super::{drain::POLL, output::Format, progress::Progress};
+use super::{output::Format, progress};
 use crate::{
     control::{OwnProgress, Request, client},
     instance::Instance,
@@ -47,19 +44,10 @@ impl Own<'_> {
     /// Polls until `obstacle` finds none.
     fn report_once(
         &self,
-        mut progress: OwnProgress,
-        mut obstacle: impl FnMut(&OwnProgress) -> Option<String>,
+        first: OwnProgress,
+        obstacle: impl FnMut(&OwnProgress) -> Option<String>,
     ) -> Result<()> {
-        let (started, mut shown) = (Instant::now(), Progress::default());
-        while let Some(obstacle) = obstacle(&progress) {
-            if let Some(timeout) = self.timeout.filter(|timeout| started.elapsed() >= *timeout) {
-                bail!("after {}, {obstacle}", humantime::format_duration(timeout));
-            }
-            shown.show(&obstacle);
-            thread::sleep(POLL);
-            progress = self.ask(None)?;
-        }
-        drop(shown);
+        let progress = progress::wait(first, self.timeout, || self.ask(None), obstacle)?;
         self.format.print(&progress, |progress| progress.standing.to_string())
     }
 }

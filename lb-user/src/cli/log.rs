@@ -4,10 +4,9 @@ use std::io::stderr;
 
 use anstream::{AutoStream, ColorChoice};
 use anyhow::{Context, Result};
+use lb_core::text::printable;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
-
-use lb_core::text::printable;
 
 #[derive(clap::Args)]
 #[group(id = "logging")]

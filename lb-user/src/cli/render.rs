@@ -6,7 +6,7 @@ use lb_core::{
     text::count,
 };
 
-pub(super) use super::table::table;
+use super::table::table;
 
 pub(super) fn percent(share: f64) -> String {
     format!("{:.1}%", share * 100.0)

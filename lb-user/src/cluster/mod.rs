@@ -8,7 +8,6 @@ mod store;
 
 use std::{
     fs,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -30,7 +29,7 @@ use tokio::{
 };
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::instance::Instance;
+use crate::{host::namespace, instance::Instance};
 
 /// For a command that meets a member between two sessions, or an engine that is busy.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -129,6 +128,6 @@ async fn first_word(member: &Member) -> Result<()> {
 /// The same for as long as a data plane can last, and for no other data plane.
 fn identity(instance: &Instance) -> Result<u64> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
-    let network = fs::metadata("/proc/self/ns/net")?.ino();
+    let network = namespace::inode()?;
     Ok(xxh3_64(format!("{boot} {network} {instance}").as_bytes()))
 }

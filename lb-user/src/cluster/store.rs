@@ -2,21 +2,19 @@
 
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use lb_cluster::Published;
 use lb_core::{cluster::Registered, discovery::Endpoint};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::instance::{Instance, state_file};
 
-const VERSION: u32 = 1;
 const SERVICES: &str = "services.json";
 const REGISTERED: &str = "registered.json";
 const PEERS: &str = "peers.json";
 
 #[derive(Serialize, Deserialize)]
 struct Stored<T> {
-    version: u32,
     cluster: String,
     content: T,
 }
@@ -29,7 +27,7 @@ pub struct Store {
 
 impl Store {
     pub fn of(instance: &Instance, cluster: &str) -> Self {
-        Self { folder: instance.under("/var/lib"), cluster: cluster.to_owned() }
+        Self { folder: instance.state_dir(), cluster: cluster.to_owned() }
     }
 
     pub fn services(&self) -> Result<Option<Published>> {
@@ -64,23 +62,16 @@ impl Store {
     /// What another cluster has left counts for nothing.
     fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let path = self.folder.join(name);
-        let read = || {
-            let Some(bytes) = state_file::read(&path)? else { return Ok(None) };
-            let Stored { version, cluster, content } =
-                serde_json::from_slice(&bytes).context("it is damaged")?;
-            ensure!(version == VERSION, "another release wrote it (version {version})");
-            Ok((cluster == self.cluster).then_some(content))
-        };
-        read().with_context(|| {
+        let stored: Option<Stored<T>> = state_file::read_json(&path).with_context(|| {
             let path = path.display();
             format!("cannot read {path}; any forwarding goes on, and it is safe to delete")
-        })
+        })?;
+        Ok(stored.filter(|it| it.cluster == self.cluster).map(|it| it.content))
     }
 
     fn write(&self, name: &str, content: impl Serialize) {
         let (path, cluster) = (self.folder.join(name), self.cluster.clone());
-        let bytes = serde_json::to_vec(&Stored { version: VERSION, cluster, content });
-        if let Err(error) = bytes.map_err(Into::into).and_then(|it| state_file::write(&path, &it)) {
+        if let Err(error) = state_file::write_json(&path, &Stored { cluster, content }) {
             tracing::error!("cannot write {}: {error}", path.display());
         }
     }

@@ -2,19 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use lb_core::state::{Balancer, Drains};
 use serde::{Deserialize, Serialize};
 
-use crate::instance::{self, Instance, state_file};
-
-const BASE: &str = "/var/lib";
-const NAME: &str = "drains.json";
-const VERSION: u32 = 1;
+use crate::instance::{Instance, state_file};
 
 #[derive(Serialize, Deserialize)]
 struct Stored<T> {
-    version: u32,
     drains: T,
 }
 
@@ -25,18 +20,15 @@ pub struct DrainFile {
 
 impl DrainFile {
     pub fn read(instance: &Instance) -> Result<Self> {
-        let path = instance.under(BASE).join(NAME);
-        let bytes = state_file::read(&path).map_err(Into::into);
-        let on_disk =
-            bytes.and_then(|bytes| bytes.map_or(Ok(Drains::new()), |bytes| parse(&bytes)));
-        let on_disk = on_disk.with_context(|| {
+        let path = instance.state_dir().join("drains.json");
+        let stored = state_file::read_json(&path).with_context(|| {
             format!(
                 "cannot read the drains in {}; any forwarding goes on, and deleting the file \
                  lets the controller start",
                 path.display()
             )
         })?;
-        Ok(Self { path, on_disk })
+        Ok(Self { path, on_disk: stored.map(|Stored { drains }| drains).unwrap_or_default() })
     }
 
     pub fn drains(&self) -> &Drains {
@@ -49,8 +41,7 @@ impl DrainFile {
         if drains == self.on_disk {
             return Ok(());
         }
-        let bytes = serde_json::to_vec_pretty(&Stored { version: VERSION, drains: &drains })?;
-        state_file::write(&self.path, &bytes)
+        state_file::write_json(&self.path, &Stored { drains: &drains })
             .with_context(|| format!("cannot save the drains in {}", self.path.display()))?;
         self.on_disk = drains;
         Ok(())
@@ -62,18 +53,4 @@ impl DrainFile {
             tracing::error!("{error:#}");
         }
     }
-
-    pub fn remove(instance: &Instance) -> Result<()> {
-        instance::remove_all(&instance.under(BASE))
-    }
-}
-
-fn parse(bytes: &[u8]) -> Result<Drains> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
-    let Versioned { version } = serde_json::from_slice(bytes).context("it is damaged")?;
-    ensure!(version == VERSION, "another release wrote it (version {version}, not {VERSION})");
-    Ok(serde_json::from_slice::<Stored<Drains>>(bytes).context("it is damaged")?.drains)
 }

@@ -21,14 +21,13 @@ mod sweeper;
 mod wiring;
 
 use anyhow::Result;
-use drain_file::DrainFile;
 pub use engine::start;
 pub use handle::{Freshness, Handle, Snapshot};
 
 use crate::{
     dataplane::Pins,
     host::{Settings, reserved_ports::ReservedPorts},
-    instance::Instance,
+    instance::{self, Instance},
     probes::Paths,
 };
 
@@ -39,5 +38,5 @@ pub fn remove_all(instance: &Instance) -> Result<()> {
     Paths::release(instance)?;
     Settings::read(instance)?.release()?;
     ReservedPorts::of(instance).release()?;
-    DrainFile::remove(instance)
+    instance::remove_all(&instance.state_dir())
 }

@@ -2,6 +2,7 @@
 
 pub mod devices;
 pub mod memory;
+pub mod namespace;
 pub mod netlink;
 mod raw;
 pub mod requirements;

@@ -50,6 +50,11 @@ impl Instance {
         self.under("/run")
     }
 
+    /// For what must outlast a reboot.
+    pub fn state_dir(&self) -> PathBuf {
+        self.under("/var/lib")
+    }
+
     pub fn socket(&self) -> PathBuf {
         self.run_dir().join("control")
     }

@@ -6,7 +6,35 @@ use std::{
     path::Path,
 };
 
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
 use super::create_private_dir;
+
+/// Of every JSON file. It must rise when a release changes what one of them means.
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+/// `content` must be a struct, which gets a field `version`.
+pub fn write_json(path: &Path, content: &impl Serialize) -> io::Result<()> {
+    write(path, &serde_json::to_vec(&Versioned { version: VERSION, content })?)
+}
+
+/// `None` if there is no such file.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let Some(bytes) = unless_missing(fs::read(path))? else { return Ok(None) };
+    // By itself, since another release's content may have any shape.
+    let Versioned { version, content: () } =
+        serde_json::from_slice(&bytes).context("it is damaged")?;
+    ensure!(version == VERSION, "another release wrote it (version {version}, not {VERSION})");
+    serde_json::from_slice(&bytes).map(Some).context("it is damaged")
+}
 
 /// Replaces the file in one step, and makes its folder if need be.
 pub fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
@@ -17,11 +45,6 @@ pub fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
     file.sync_all()?;
     fs::rename(&next, path)?;
     File::open(dir)?.sync_all()
-}
-
-/// `None` if there is no such file.
-pub fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
-    unless_missing(fs::read(path))
 }
 
 /// It need not exist.

@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use nix::net::if_::if_indextoname;
+use serde::{Deserialize, Serialize};
 use tracing::{error, warn};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -22,6 +23,11 @@ const RECORD: &str = "check-filters.json";
 /// By index, the interfaces that may have filters, and whether Turnout added their qdisc. Each is
 /// recorded before it is changed, so that nothing is forgotten when a controller is killed.
 type Record = BTreeMap<u32, bool>;
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    interfaces: T,
+}
 
 pub struct Hooks {
     file: PathBuf,
@@ -68,7 +74,7 @@ impl Hooks {
 
     pub fn keep_only(&mut self, wanted: &BTreeSet<u32>) -> Result<()> {
         self.working.retain(|index| wanted.contains(index));
-        let mut record = read(&self.file)?;
+        let mut record = read(&self.file);
         for (index, added_qdisc) in record.clone() {
             if !wanted.contains(&index) {
                 on_interface(index, |filters| self.unhook(filters, added_qdisc))?;
@@ -92,7 +98,7 @@ impl Hooks {
             qdisc != Some(Qdisc::Ingress),
             "{name}'s `ingress` qdisc takes no egress filter; move its filters to a `clsact` qdisc"
         );
-        let mut record = read(&self.file)?;
+        let mut record = read(&self.file);
         *record.entry(index).or_default() |= qdisc.is_none() || self.is_turnouts_qdisc(index);
         self.save(&record)?;
         if qdisc.is_none() {
@@ -125,7 +131,7 @@ impl Hooks {
     fn is_turnouts_qdisc(&self, index: u32) -> bool {
         let instances = self.file.ancestors().nth(2).expect("a run folder has a parent");
         let folders = fs::read_dir(instances).into_iter().flatten().flatten();
-        let mut records = folders.filter_map(|folder| read(&folder.path().join(RECORD)).ok());
+        let mut records = folders.map(|folder| read(&folder.path().join(RECORD)));
         records.any(|record| record.get(&index) == Some(&true))
     }
 
@@ -133,7 +139,7 @@ impl Hooks {
         let saved = if record.is_empty() {
             state_file::remove(&self.file)
         } else {
-            state_file::write(&self.file, &serde_json::to_vec(record)?)
+            state_file::write_json(&self.file, &Stored { interfaces: record })
         };
         saved.with_context(|| format!("cannot write {}", self.file.display()))
     }
@@ -148,9 +154,11 @@ fn on_interface(index: u32, work: impl FnOnce(&Filters) -> Result<()>) -> Result
     }
 }
 
-fn read(file: &Path) -> Result<Record> {
-    let bytes =
-        state_file::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-    // A damaged one must not stand in the way of `detach`.
-    Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default())
+/// A damaged one must not stand in the way of `detach`.
+fn read(file: &Path) -> Record {
+    state_file::read_json(file)
+        .ok()
+        .flatten()
+        .map(|Stored { interfaces }| interfaces)
+        .unwrap_or_default()
 }

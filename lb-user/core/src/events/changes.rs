@@ -6,6 +6,7 @@ use super::{CUT, Event, GONE};
 use crate::{
     config::{Protocol, Scheduler, WhenDown},
     state::{Balancer, Condition, Member, Service},
+    text::count,
 };
 
 /// For each service, causes come before their effects. With no state `before`, as at the start,
@@ -67,12 +68,11 @@ fn add_backends(old: Option<&Service>, service: &Service, events: &mut Vec<Event
 }
 
 fn why_down(service: &Service) -> String {
-    let min_up = service.config.min_up;
-    let plural = if min_up == 1 { "" } else { "s" };
+    let needed = count(service.config.min_up.into(), "healthy backend");
     let effect = match service.config.when_down {
         WhenDown::Spread => "tries all that are",
         WhenDown::Reject => "refuses new flows",
         WhenDown::Drop => "drops new flows",
     };
-    format!("it lacks {min_up} healthy backend{plural} in rotation, so it {effect}")
+    format!("it lacks {needed} in rotation, so it {effect}")
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use serde::Serialize;
 
 use super::statement::Statement;
-use crate::config::Location;
+use crate::{config::Location, text::printable};
 
 /// It names keywords, but quotes no unknown statement's values, which may be passwords.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -68,7 +68,5 @@ const CONSEQUENCES: [(&[&str], &str); 5] = [
 
 /// So that it stays a comment, and cannot steer a terminal.
 fn one_line(text: impl fmt::Display) -> String {
-    let escape =
-        |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
-    text.to_string().chars().take(400).map(escape).collect()
+    printable(&text.to_string().chars().take(400).collect::<String>())
 }

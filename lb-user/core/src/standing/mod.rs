@@ -8,6 +8,8 @@ use std::{collections::BTreeSet, fmt, net::IpAddr};
 pub use addresses::{listened, routable};
 use serde::{Deserialize, Serialize};
 
+use crate::text::count;
+
 /// Why a balancer asks for no traffic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -103,11 +105,8 @@ impl StandingStatus {
 impl fmt::Display for StandingStatus {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "this balancer is {}", describe(&self.withheld))?;
-        match (self.table.filter(|_| self.serving), self.announced.len()) {
-            (Some(table), 1) => write!(f, ", with 1 route in table {table}"),
-            (Some(table), count) => write!(f, ", with {count} routes in table {table}"),
-            (None, _) => Ok(()),
-        }
+        let Some(table) = self.table.filter(|_| self.serving) else { return Ok(()) };
+        write!(f, ", with {} in table {table}", count(self.announced.len(), "route"))
     }
 }
 

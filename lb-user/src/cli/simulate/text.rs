@@ -7,7 +7,7 @@ use lb_core::{
     text::count,
 };
 
-use crate::cli::render::table;
+use crate::cli::table::table;
 
 const BAR_CELLS: usize = 16;
 

@@ -8,8 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::instance::{Instance, state_file};
 
-const VERSION: u32 = 1;
-
 /// Like the routes, it lasts until a reboot.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -17,13 +15,6 @@ pub struct Record {
     pub tables: BTreeSet<u32>,
     pub linger: Duration,
     pub withheld: BTreeSet<Reason>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    version: u32,
-    #[serde(flatten)]
-    record: Record,
 }
 
 pub struct RecordFile {
@@ -35,19 +26,16 @@ impl RecordFile {
     /// A damaged one may not keep a controller from starting, or `detach` from finishing.
     pub fn read(instance: &Instance) -> Result<Self> {
         let path = instance.run_dir().join("standing.json");
-        let bytes = state_file::read(&path);
-        let bytes = bytes.with_context(|| format!("cannot read {}", path.display()))?;
-        let on_disk = match bytes.as_deref().map(serde_json::from_slice) {
-            Some(Ok(Stored { record, .. })) => record,
-            Some(Err(error)) => {
+        let on_disk = match state_file::read_json(&path) {
+            Ok(record) => record.unwrap_or_default(),
+            Err(error) => {
                 tracing::warn!(
-                    "{} is damaged, so routes may be left over: {error}",
+                    "routes may be left over: cannot read {}: {error:#}",
                     path.display()
                 );
                 state_file::remove(&path)?;
                 Record::default()
             }
-            None => Record::default(),
         };
         Ok(Self { path, on_disk })
     }
@@ -62,8 +50,7 @@ impl RecordFile {
         } else if record == Record::default() {
             state_file::remove(&self.path)
         } else {
-            let stored = Stored { version: VERSION, record: record.clone() };
-            state_file::write(&self.path, &serde_json::to_vec(&stored)?)
+            state_file::write_json(&self.path, &record)
         };
         written.with_context(|| format!("cannot write {}", self.path.display()))?;
         self.on_disk = record;
@@ -76,7 +63,7 @@ pub struct DrainMark(PathBuf);
 
 impl DrainMark {
     pub fn of(instance: &Instance) -> Self {
-        Self(instance.under("/var/lib").join("self-drained"))
+        Self(instance.state_dir().join("self-drained"))
     }
 
     pub fn is_set(&self) -> Result<bool> {
@@ -85,7 +72,7 @@ impl DrainMark {
 
     pub fn set(&self, drained: bool) -> Result<()> {
         let written = match drained {
-            true => state_file::write(&self.0, format!("{{\"version\":{VERSION}}}\n").as_bytes()),
+            true => state_file::write(&self.0, b""),
             false => state_file::remove(&self.0),
         };
         written.with_context(|| format!("cannot change {}", self.0.display()))

@@ -3,8 +3,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
-    os::unix::fs::MetadataExt,
     path::PathBuf,
 };
 
@@ -42,13 +40,13 @@ impl Settings {
     pub fn read(instance: &Instance) -> Result<Self> {
         let path = instance.run_dir().join(RECORD);
         let mut changes = BTreeMap::new();
-        let bytes = state_file::read(&path);
-        let bytes = bytes.with_context(|| format!("cannot read {}", path.display()))?;
         // Neither fault may keep a controller from starting, or `detach` from finishing.
-        match bytes.as_deref().map(serde_json::from_slice::<Record>) {
+        match state_file::read_json::<Record>(&path).transpose() {
             Some(Ok(record)) if record.namespace == namespace()? => changes.extend(record.changes),
             Some(Ok(_)) => warn!("cannot restore settings of devices in another network namespace"),
-            Some(Err(error)) => warn!("cannot restore the settings in {}: {error}", path.display()),
+            Some(Err(error)) => {
+                warn!("cannot restore the settings in {}: {error:#}", path.display())
+            }
             None => {}
         }
         Ok(Self { path, changes })
@@ -122,10 +120,10 @@ impl Settings {
 
     fn save(&self) -> Result<()> {
         let changes = self.changes.iter().map(|(key, change)| (*key, *change)).collect();
-        let record = serde_json::to_vec(&Record { namespace: namespace()?, changes })?;
+        let record = Record { namespace: namespace()?, changes };
         let saved = match self.changes.is_empty() {
             true => state_file::remove(&self.path),
-            false => state_file::write(&self.path, &record),
+            false => state_file::write_json(&self.path, &record),
         };
         saved.with_context(|| format!("cannot update {}", self.path.display()))
     }
@@ -146,5 +144,5 @@ fn confirm((device, setting): Key, value: Value) -> Result<()> {
 }
 
 fn namespace() -> Result<u64> {
-    Ok(fs::metadata("/proc/self/ns/net").context("cannot tell the network namespace")?.ino())
+    crate::host::namespace::inode().context("cannot tell the network namespace")
 }

@@ -15,7 +15,7 @@ use rtnetlink::{
 };
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::request::{self, Refusal, attribute, number, payload};
+use super::request::{self, Refusal, attribute, number, payload, tolerating};
 use crate::instance::Instance;
 
 /// No daemon in linux/rtnetlink.h has this number. One that had it would remove the routes.
@@ -78,8 +78,4 @@ fn head(family: i32, prefix_length: u8, table: u32) -> Vec<u8> {
     let header: [u8; HEADER] =
         [family as u8, prefix_length, 0, 0, 0, PROTOCOL, 0, RTN_BLACKHOLE, 0, 0, 0, 0];
     payload(&header, RTA_TABLE, &table.to_ne_bytes())
-}
-
-fn tolerating<T: Default>(code: i32, outcome: Result<T, Refusal>) -> Result<T, Refusal> {
-    outcome.or_else(|refusal| if refusal.is(code) { Ok(T::default()) } else { Err(refusal) })
 }

@@ -126,3 +126,8 @@ pub fn payload(header: &[u8], kind: u16, value: &[u8]) -> Vec<u8> {
     attribute.emit(&mut bytes);
     [header, &bytes].concat()
 }
+
+/// Takes one kind of refusal for success.
+pub fn tolerating<T: Default>(code: i32, outcome: Result<T, Refusal>) -> Result<T, Refusal> {
+    outcome.or_else(|refusal| if refusal.is(code) { Ok(T::default()) } else { Err(refusal) })
+}

@@ -57,6 +57,6 @@ fn it_shows_rates_shares_and_reasons_in_colour_only_on_a_terminal() -> Result<()
     assert_eq!(Vec::from_iter(reports.iter().map(|it| &it["services"][1]["name"])), ["web", "web"]);
 
     let waited = turnout.try_run("drain 10.2.0.11 --wait --idle 1h --timeout 2s")?;
-    assert_refused(&waited, &["0 of 1 done; web: 10.2.0.11 has had", "is silent for 0s of 1h"]);
+    assert_refused(&waited, &["10.2.0.11 of service", "silent for 0s of 1h; 0 of 1 done"]);
     Ok(())
 }
