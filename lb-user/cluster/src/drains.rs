@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use lb_core::{
     cluster::{Key, Revision},
-    state::Drains,
+    config::Drains,
 };
 
 use crate::etcd::{Client, MOST_BYTES};

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use lb_core::{
     cluster::{Key, Manifest, Revision},
-    config::{ServiceConfig, SharedFiles},
-    state::{Drains, succeed},
+    config::{Drains, ServiceConfig, SharedFiles},
+    state::succeed,
 };
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;

@@ -7,8 +7,8 @@ use std::{
 
 use anyhow::Result;
 use lb_core::{
-    config::parse_duration,
-    state::{Condition, Drains, Selection},
+    config::{Drains, parse_duration},
+    state::{Condition, Selection},
 };
 
 use super::{drain_self::Own, output::Format, progress};

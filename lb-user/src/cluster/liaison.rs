@@ -10,11 +10,11 @@ use anyhow::Result;
 use ipnet::IpNet;
 use lb_cluster::{Account, Outlook};
 use lb_core::{
-    cluster::{Bulletin, Isolation, Ledger, Registered, Surveyor},
+    cluster::{Bulletin, Isolation, Ledger, Registered},
     config::Question,
     discovery::{Answer, Answers},
     network::Network,
-    state::Balancer,
+    state::{Balancer, Surveyor},
 };
 use tokio::{
     select,

@@ -17,8 +17,7 @@ use anyhow::{Context, Result, bail};
 use lb_cluster::{Client, Member, Outlook, Trouble};
 use lb_core::{
     cluster::{BackendId, ClusterStatus, Ledger, Revision},
-    config::{ClusterConfig, SHARED_FOLDER},
-    state::Drains,
+    config::{ClusterConfig, Drains, SHARED_FOLDER},
 };
 pub use liaison::{Enacted, Liaison};
 use services::Services;

@@ -6,11 +6,12 @@ pub mod client;
 use std::{net::IpAddr, path::PathBuf};
 
 use lb_core::{
+    config::Drains,
     doctor::Patient,
     explain::Question,
     flows::FlowFilter,
     standing::StandingStatus,
-    state::{Condition, Drains, Selection},
+    state::{Condition, Selection},
 };
 use serde::{Deserialize, Serialize};
 

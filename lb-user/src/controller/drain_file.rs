@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use lb_core::state::{Balancer, Drains};
+use lb_core::{config::Drains, state::Balancer};
 use serde::{Deserialize, Serialize};
 
 use crate::instance::{Instance, state_file};

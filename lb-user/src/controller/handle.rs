@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use lb_core::{
+    config::Drains,
     discovery::Answers,
     events::Event,
-    flows::Census,
     network::Network,
     standing::StandingStatus,
     state::{
-        Balancer, Blueprint, Drains, Selection,
+        Balancer, Blueprint, Census, Selection,
         facts::{Observed, Verdicts},
     },
     status::{InterfaceStatus, Readings, Recent, Status},

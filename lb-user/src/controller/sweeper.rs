@@ -4,8 +4,8 @@
 use std::{mem, sync::Arc, time::Duration};
 
 use lb_core::{
-    flows::{Census, Sweep},
-    state::Balancer,
+    flows::Sweep,
+    state::{Balancer, Census},
     sync::PeerNews,
     time::Now,
 };

@@ -6,10 +6,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 use futures_util::future::OptionFuture;
 use lb_core::{
-    capture::Legend,
-    cluster::BackendId,
-    doctor::Patient,
-    state::{Drains, columns::Counts},
+    capture::Legend, cluster::BackendId, config::Drains, doctor::Patient, state::columns::Counts,
     sync::Endpoint,
 };
 use serde::Serialize;

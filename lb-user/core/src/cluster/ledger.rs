@@ -11,9 +11,8 @@ use serde::de::{DeserializeOwned, Error};
 
 use super::{BackendId, Dissent, Enrolment, Key, Manifest, Primaries, Ruling, SHARDS, Signed};
 use crate::{
-    config::Question,
+    config::{Drains, Question},
     discovery::{Answer, Endpoint},
-    state::Drains,
     table::Portion,
 };
 

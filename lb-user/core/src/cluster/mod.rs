@@ -25,4 +25,4 @@ pub use ledger::{Entry, Ledger, Registered, Revision, Stamped};
 pub use pledge::Pledge;
 pub use records::*;
 pub use status::{ClusterStatus, MemberStatus};
-pub use survey::{ServiceSurvey, Sighting, Survey, Surveyor};
+pub use survey::{ServiceSurvey, Sighting, Survey};

@@ -12,8 +12,7 @@ use lb_common::{counters::Counter, flow::Family, marks::Position, nat::WAYS, tra
 pub(crate) use lifetime::Lifetime;
 pub use list::{FlowFilter, FlowList, TrackedFlow};
 pub use nat::Translations;
-pub(crate) use sweep::LaneCensus;
-pub use sweep::{Census, Sweep};
+pub use sweep::Sweep;
 pub use tracked::FlowTable;
 
 use crate::config::Config;

@@ -1,6 +1,6 @@
 //! A pass over the tables of flows that erases what is no longer needed, and counts the rest.
 
-use std::{collections::BTreeSet, ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc};
 
 use lb_common::{
     counters::Counter,
@@ -14,7 +14,10 @@ use rustc_hash::FxHashMap;
 use super::{FlowTable, Tables, Translations, loads::Recount};
 use crate::{
     config::Protocol,
-    state::{Balancer, LaneState, Member, Recording, Service},
+    state::{
+        Balancer, Census, Member,
+        census::{LaneCensus, ServiceCensus},
+    },
     time::Now,
 };
 
@@ -23,6 +26,8 @@ use crate::{
 /// are held now.
 pub struct Sweep {
     census: Census,
+    /// By service, and then by backend number if its scheduler counts connections.
+    recounts: Vec<Vec<Recount>>,
     /// By lane id: the service's index, and the lane's within it.
     lanes: FxHashMap<u32, (usize, usize)>,
     /// By the lane id of its sticky clients, a service's index.
@@ -32,75 +37,9 @@ pub struct Sweep {
     next_lane: u32,
 }
 
-/// What a sweep found.
-#[derive(Default)]
-pub struct Census {
-    services: Vec<ServiceCensus>,
-    pub entries: usize,
-}
-
-struct ServiceCensus {
-    /// As it was when the sweep began.
-    service: Arc<Service>,
-    /// It has changed since, so the sweep only counts its entries.
-    stale: bool,
-    lanes: Vec<LaneCensus>,
-    /// By backend number, if its scheduler counts connections.
-    recounts: Vec<Recount>,
-}
-
-pub(crate) struct LaneCensus {
-    /// By backend number.
-    pub flows: Vec<u32>,
-    /// Backends that may have flows which it did not see.
-    pub expected: BTreeSet<Number>,
-    generations: Vec<Option<u8>>,
-    /// By slot, if any is unsettled.
-    slots: Vec<SlotCensus>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum SlotCensus {
-    /// Moving, disputed or settled, or in a lane that always records.
-    Other,
-    Held,
-    HeldAndOccupied,
-}
-
-impl LaneCensus {
-    fn new(service: &Service, lane: &LaneState) -> Self {
-        let state = &service.state;
-        let mut slots = Vec::new();
-        if lane.recording == Recording::OnChange {
-            for held in lane.unsettled.iter().filter(|slot| !slot.records(&state.table)) {
-                slots.resize(state.table.len(), SlotCensus::Other);
-                slots[held.slot as usize] = SlotCensus::Held;
-            }
-        }
-        let generations = (state.members.iter())
-            .map(|member| member.as_ref().map(|member| member.generation(lane.protocol)))
-            .collect();
-        Self { flows: vec![0; state.members.len()], expected: BTreeSet::new(), generations, slots }
-    }
-
-    fn is_cut(&self, (number, generation): (Number, u8)) -> bool {
-        self.generations.get(number.index()) != Some(&Some(generation))
-    }
-
-    fn occupy(&mut self, slot: u32) {
-        if let Some(slot @ SlotCensus::Held) = self.slots.get_mut(slot as usize) {
-            *slot = SlotCensus::HeldAndOccupied;
-        }
-    }
-
-    pub fn is_occupied(&self, slot: u32) -> bool {
-        self.slots.get(slot as usize) == Some(&SlotCensus::HeldAndOccupied)
-    }
-}
-
 impl Sweep {
     pub fn new(balancer: &Balancer) -> Self {
-        let mut lanes = FxHashMap::default();
+        let (mut lanes, mut recounts) = (FxHashMap::default(), Vec::new());
         let mut services = Vec::with_capacity(balancer.services.len());
         for (index, service) in balancer.services.iter().enumerate() {
             let states = &service.state.lanes;
@@ -109,17 +48,18 @@ impl Sweep {
                 service: service.clone(),
                 stale: false,
                 lanes: states.iter().map(|lane| LaneCensus::new(service, lane)).collect(),
-                recounts: match service.config.scheduler.counts_connections() {
-                    true => vec![Recount::default(); service.state.members.len()],
-                    false => Vec::new(),
-                },
             });
+            let counts = service.config.scheduler.counts_connections();
+            recounts.push(vec![
+                Recount::default();
+                if counts { service.state.members.len() } else { 0 }
+            ]);
         }
         let sticky = (balancer.services.iter().zip(0..))
             .filter_map(|(service, index)| Some((service.state.sticky_lane?, index)))
             .collect();
         let census = Census { services, entries: 0 };
-        Self { census, lanes, sticky, has_begun: false, next_lane: balancer.next_lane }
+        Self { census, recounts, lanes, sticky, has_begun: false, next_lane: balancer.next_lane }
     }
 
     /// Sweeps some of [`Tables::lines`]. `in_force` must stay in force until this returns.
@@ -215,8 +155,7 @@ impl Sweep {
         let is_cut = lane.is_cut((number, generation));
         // Without its entry, a held slot's flow goes to `current`.
         let is_redundant = slot.is_some_and(|slot| {
-            lane.slots.get(slot as usize).is_some_and(|slot| *slot != SlotCensus::Other)
-                && census.service.state.table[slot as usize] == number
+            lane.is_held(slot) && census.service.state.table[slot as usize] == number
         });
         census.stale || !(is_cut || is_redundant)
     }
@@ -246,7 +185,7 @@ impl Sweep {
     }
 
     fn recount_of(&mut self, lane: u32, number: Number) -> Option<&mut Recount> {
-        self.census.services[self.lanes.get(&lane)?.0].recounts.get_mut(number.index())
+        self.recounts[self.lanes.get(&lane)?.0].get_mut(number.index())
     }
 
     fn recount(&mut self, lane: u32, number: Number, was_live: bool, is_live: bool) {
@@ -256,7 +195,9 @@ impl Sweep {
     }
 
     fn each_recount(&mut self, loads: &[Counter], visit: impl Fn(&mut Recount, &Counter)) {
-        for ServiceCensus { service, recounts, .. } in &mut self.census.services {
+        for (ServiceCensus { service, .. }, recounts) in
+            self.census.services.iter().zip(&mut self.recounts)
+        {
             for (member, recount) in service.state.members.iter().zip(recounts) {
                 if let Some(load) =
                     member.as_ref().and_then(|it| loads.get(it.counter().0 as usize))
@@ -280,20 +221,4 @@ fn give_up_handshake(cell: &Cell, now: Now) -> bool {
     cell.entry.is_opening()
         && patience.is_expired(now.moment.tick())
         && cell.replace(cell.entry.closed())
-}
-
-impl Census {
-    /// The counts for a service, if it is the very one that was swept.
-    pub(crate) fn conclusive(&self, index: usize, service: &Arc<Service>) -> Option<&[LaneCensus]> {
-        let census = self.services.get(index)?;
-        (!census.stale && Arc::ptr_eq(&census.service, service)).then_some(&census.lanes)
-    }
-
-    /// Flows by backend number, for the service with this name.
-    pub(crate) fn flows(&self, name: &str) -> Vec<u32> {
-        let index = self.services.binary_search_by(|census| (*census.service.state.name).cmp(name));
-        let lanes = index.map_or(&[][..], |index| &self.services[index].lanes);
-        let sum = |number: usize| lanes.iter().map(|lane| lane.flows[number]).sum();
-        (0..lanes.first().map_or(0, |lane| lane.flows.len())).map(sum).collect()
-    }
 }

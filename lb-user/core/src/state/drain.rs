@@ -1,7 +1,7 @@
 //! Taking backends out of rotation by command, and putting them back.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     net::{IpAddr, SocketAddr},
     sync::Arc,
 };
@@ -11,12 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Balancer, Member, Service};
 use crate::{
+    config::Drains,
     text::list,
     time::{Moment, Now},
 };
-
-/// Backends' names, by service.
-pub type Drains = BTreeMap<String, BTreeSet<String>>;
 
 /// Backends as a command names them: by name or address, in one service or in all.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 
 mod agreed;
 mod blueprint;
+pub(crate) mod census;
 pub mod columns;
 mod digest;
 mod drain;
@@ -16,11 +17,13 @@ mod pool;
 mod reload;
 mod service;
 mod succession;
+mod surveyor;
 
 use std::{net::IpAddr, sync::Arc};
 
 pub use blueprint::Blueprint;
-pub use drain::{Drains, Selection, UnknownName};
+pub use census::Census;
+pub use drain::{Selection, UnknownName};
 pub(crate) use lane::Recording;
 pub use lane::{Accord, LaneState, Unsettled};
 pub use member::{Condition, Member};
@@ -31,11 +34,11 @@ pub use reload::{Legacy, ReloadError};
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use service::{Service, ServiceState};
 pub use succession::succeed;
+pub use surveyor::Surveyor;
 
 use crate::{
     checks::health::{Health, Probe},
     config::{Config, Protocol},
-    flows::Census,
     image::Presence,
     network::way_back::WayBack,
     time::Now,

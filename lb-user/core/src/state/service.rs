@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Scope,
+    census::LaneCensus,
     columns::Counts,
     facts::Facts,
     lane::{Change, LaneState, Recording},
@@ -15,7 +16,6 @@ use super::{
 };
 use crate::{
     config::{At, Config, Listen, Role, Scheduler, ServiceConfig},
-    flows::LaneCensus,
     table::{Fills, Portion},
     time::{Moment, Now},
 };

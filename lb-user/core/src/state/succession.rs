@@ -3,11 +3,11 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    Drains, ReloadError,
+    ReloadError,
     member::Setup,
     reload::{broken_by, predecessors_among},
 };
-use crate::config::{Listen, ServiceConfig};
+use crate::config::{Drains, Listen, ServiceConfig};
 
 /// Refuses a change that would break live connections, unless `force`. Otherwise returns the
 /// `drains` that still apply, as a reload would leave them.

@@ -10,10 +10,10 @@ use super::{
 };
 use crate::{
     discovery::Answers,
-    flows::{Census, Sizes},
+    flows::Sizes,
     standing::StandingStatus,
     state::{
-        Balancer, Condition, Service,
+        Balancer, Census, Condition, Service,
         columns::{Counts, Totals},
         facts::Facts,
     },

@@ -20,11 +20,11 @@ use lb_common::{
 pub use lb_core::simulate::{HZ, empty};
 use lb_core::{
     config::{self, Protocol},
-    flows::{Census, FlowTable, Sizes, Sweep, Tables, Translations},
+    flows::{FlowTable, Sizes, Sweep, Tables, Translations},
     image,
     simulate::{Memory, Offline, World},
     state::{
-        Balancer, Blueprint, Member, Plan, ReloadError, Scope, Selection, ServiceState,
+        Balancer, Blueprint, Census, Member, Plan, ReloadError, Scope, Selection, ServiceState,
         columns::Counts,
     },
     sync::PeerNews,

@@ -1,6 +1,6 @@
 use lb_core::{
-    config::{SharedFiles, parse},
-    state::{Drains, succeed},
+    config::{Drains, SharedFiles, parse},
+    state::succeed,
 };
 
 use crate::{assert_refused, checks::CERTIFICATE, files::load};

@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 use lb_core::{
+    config::Drains,
     standing::Reason,
-    state::{Drains, Scope, Selection},
+    state::{Scope, Selection},
 };
 
 use super::Engine;

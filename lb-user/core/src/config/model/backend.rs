@@ -1,6 +1,7 @@
 //! A backend, given by its address or to be found.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     fmt,
     net::{IpAddr, SocketAddr},
     path::PathBuf,
@@ -121,3 +122,6 @@ pub struct SentinelGroup {
     /// If the sentinels have another password than the servers.
     pub sentinel_password_file: Option<PathBuf>,
 }
+
+/// The names of drained backends, by service.
+pub type Drains = BTreeMap<String, BTreeSet<String>>;

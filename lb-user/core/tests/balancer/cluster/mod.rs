@@ -13,8 +13,8 @@ use etcd::Etcd;
 use fastrand::Rng;
 use lb_core::{
     cluster::Key,
-    config,
-    state::{Blueprint, Condition, Drains},
+    config::{self, Drains},
+    state::{Blueprint, Condition},
     table::Portion,
 };
 use node::{LEASE, Node, STEPS};

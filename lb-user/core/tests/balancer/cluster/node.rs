@@ -3,10 +3,10 @@
 use std::{net::IpAddr, sync::Arc};
 
 use lb_core::{
-    cluster::{Bulletin, Inbox, Key, Leader, Ledger, Pledge, Revision, Survey, Surveyor, Write},
+    cluster::{Bulletin, Inbox, Key, Leader, Ledger, Pledge, Revision, Survey, Write},
     config::Protocol,
     simulate::{HZ, World},
-    state::{Balancer, Blueprint, Legacy, Scope},
+    state::{Balancer, Blueprint, Legacy, Scope, Surveyor},
 };
 
 use super::etcd::Etcd;
