@@ -15,8 +15,8 @@ use xtask::{cargo, host, lab};
 const DEFAULT_FILTERS: &[&str] = &[
     super::OWN_TESTS,
     "verifier::",
-    "backend_mss::the_offer",
-    "backend_tunnels::",
+    "backend::mss::the_offer",
+    "backend::tunnels::",
     "nat::paths::two_interfaces::full_6_to_4",
     // A reload, with live connections on the slots that it moves.
     "connections::rules::a_reused_source_port_is_a_new_connection",

@@ -5,9 +5,11 @@ use serde_json::Value;
 use xtask::lab::{Family, INTERFACE, Lab, MinimalLab, Node, SERVICE, Turnout};
 
 use crate::{
-    farm::{Farm, service},
     nat::site::Mode,
-    support::{footprint, turnout_as_nobody},
+    support::{
+        farm::{Farm, service},
+        footprint, turnout_as_nobody,
+    },
 };
 
 struct Report(Vec<Value>);

@@ -5,9 +5,10 @@
 use anyhow::Result;
 use xtask::lab::{Family, Lab, SERVICE, Subnet, Turnout, WEB_ROOT};
 
-use crate::{
+use crate::support::{
+    Transfer,
     farm::{Farm, WEB, service, web_config},
-    support::{Transfer, learned_mtu},
+    learned_mtu,
 };
 
 /// One test of each kind for each way of forwarding: XDP mode, `forward`, the service's family,

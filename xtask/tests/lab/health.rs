@@ -5,7 +5,7 @@
 use anyhow::Result;
 use xtask::lab::{Family, SERVICE, Turnout, WEB_ROOT};
 
-use crate::farm::{Farm, WEB, service};
+use crate::support::farm::{Farm, WEB, service};
 
 const FAST: &str = "interval = '50ms', timeout = '500ms'";
 

@@ -5,9 +5,10 @@
 use anyhow::Result;
 use xtask::lab::{Family, Lab, SECOND_SERVICE, Signal, Turnout};
 
-use crate::{
+use crate::support::{
+    assert_refused,
     farm::{Farm, WEB, service, web_config},
-    support::{assert_refused, footprint},
+    footprint,
 };
 
 #[test]

@@ -1,17 +1,8 @@
 //! The tests that need root, against the release binary. `cargo xtask test` runs them.
 
-mod crossings;
-mod farm;
-mod foreign_xdp;
-mod modes;
-mod shapes;
 mod support;
-mod wrapping;
 
-mod backend_mss;
-mod backend_setup;
-mod backend_tunnels;
-mod backend_uploads;
+mod backend;
 mod check_paths;
 mod checks;
 mod cluster;

@@ -5,9 +5,9 @@
 use anyhow::Result;
 use xtask::lab::{Family, Lab, SERVICE, Signal, Turnout, wait_until};
 
-use crate::{
+use crate::support::{
+    assert_refused,
     farm::{Farm, WEB, service, web_config, web_service},
-    support::assert_refused,
 };
 
 #[test]

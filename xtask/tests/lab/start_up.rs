@@ -5,10 +5,10 @@
 use anyhow::Result;
 use xtask::lab::{Lab, Turnout, wait_until};
 
-use crate::{
+use crate::support::{
+    assert_refused, expect_refusal,
     farm::{Farm, WEB, web_config, web_service},
-    foreign_xdp,
-    support::{assert_refused, expect_refusal, footprint, turnout_as_nobody},
+    footprint, foreign_xdp, turnout_as_nobody,
 };
 
 #[test]

@@ -4,7 +4,7 @@ use anyhow::Result;
 use xtask::lab::{Family, Lab, SERVICE};
 
 use super::{HASTY, Matrix, start, wait_for, wait_for_reason, wait_until_up};
-use crate::farm::{Farm, WEB, web_service};
+use crate::support::farm::{Farm, WEB, web_service};
 
 const NO_ADDRESS: &str = "though its own address answers: it lacks the service address";
 

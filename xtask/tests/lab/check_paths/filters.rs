@@ -4,9 +4,9 @@ use anyhow::Result;
 use xtask::lab::{Lab, Node, SERVICE, Signal, Turnout, wait_until};
 
 use super::{HASTY, Matrix, start, wait_for_reason, wait_until_up};
-use crate::{
+use crate::support::{
     farm::{Farm, web_config},
-    support::footprint,
+    footprint,
 };
 
 /// How many filters for checks there are.

@@ -4,7 +4,7 @@ use anyhow::Result;
 use xtask::lab::{Family, Lab, SERVICE, Subnet, Turnout};
 
 use super::{HASTY, Matrix, start, wait_for_reason, wait_until_up};
-use crate::farm::{Farm, WEB, web_service};
+use crate::support::farm::{Farm, WEB, web_service};
 
 #[test]
 fn it_holds_the_service_address_and_filters_by_reverse_path() -> Result<()> {

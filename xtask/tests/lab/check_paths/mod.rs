@@ -12,7 +12,7 @@ use std::net::SocketAddr;
 use anyhow::Result;
 use xtask::lab::{Addresses, Family, Node, Process, Turnout, UdpServer, WEB_ROOT, wait_until};
 
-use crate::farm::service;
+use crate::support::farm::service;
 
 /// Only a refusal fails at once, so a busy machine fails nothing.
 const PATIENT: &str = "interval = '100ms', timeout = '20s', rise = 1, fall = 1";

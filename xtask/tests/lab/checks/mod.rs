@@ -12,7 +12,7 @@ pub mod tls;
 use anyhow::{Context, Result};
 use xtask::lab::{Family, Lab, SERVICE, Turnout, wait_until};
 
-use crate::farm::service;
+use crate::support::farm::service;
 
 /// The timeout is for a machine that is busy.
 pub const FAST: &str = "interval = '50ms', timeout = '5s'";

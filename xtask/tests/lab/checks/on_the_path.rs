@@ -4,7 +4,7 @@ use anyhow::Result;
 use xtask::lab::{Family, Lab, SERVICE, Turnout};
 
 use super::{FAST, expect, protocols::HealthServer};
-use crate::farm::service;
+use crate::support::farm::service;
 
 #[test]
 fn each_protocol_is_spoken_along_the_clients_path() -> Result<()> {

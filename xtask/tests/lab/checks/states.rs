@@ -4,7 +4,7 @@ use anyhow::Result;
 use xtask::lab::{Turnout, WEB_ROOT, wait_until};
 
 use super::{FAST, expect};
-use crate::farm::{Farm, WEB, web_config};
+use crate::support::farm::{Farm, WEB, web_config};
 
 #[test]
 fn traffic_follows_all_sixteen_states_of_four_backends() -> Result<()> {

@@ -7,8 +7,7 @@ use super::{has_slots, wait_for_backends};
 use crate::{
     checks::FAST,
     connections::rig::{Config, Rig, SERVICE_NAME, Transport, all_talk, items, split},
-    farm::WEB,
-    support::assert_refused,
+    support::{assert_refused, farm::WEB},
 };
 
 const HOSTS: &str = "/run/lab/hosts";

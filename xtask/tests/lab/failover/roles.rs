@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     checks::{FAST, expect},
-    farm::{Farm, WEB, service},
     nat::site::Mode,
+    support::farm::{Farm, WEB, service},
 };
 
 /// Two Redis servers, of which the second in the file starts as the primary.

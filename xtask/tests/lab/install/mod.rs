@@ -14,9 +14,9 @@ use xtask::{
 };
 
 use self::unit::Unit;
-use crate::{
+use crate::support::{
     farm::{WEB, service},
-    support::footprint,
+    footprint,
 };
 
 const ROOT: &str = "/run/lab/root";

@@ -8,10 +8,7 @@ use anyhow::Result;
 use xtask::lab::{Addresses, Family, Lab, Node, Process, Subnet, Turnout, wait_until};
 
 use super::{NO_CHECKS, connects, wait_for_service};
-use crate::{
-    farm::service,
-    support::{expect_refusal, footprint},
-};
+use crate::support::{expect_refusal, farm::service, footprint};
 
 pub const CLAIMED: Addresses = Subnet::NEAR.host(80);
 

@@ -6,9 +6,9 @@ use anyhow::Result;
 use xtask::lab::{Family, Lab, SERVICE, Subnet, Turnout, wait_until};
 
 use super::{NO_CHECKS, add_addresses, carries_a_file, connects, wait_for_service};
-use crate::{
+use crate::support::{
     farm::{Farm, WEB, service, web_config},
-    support::learned_mtu,
+    learned_mtu,
 };
 
 const NEW_MAC: &str = "ip link set lan0 address 02:00:00:00:99:99";

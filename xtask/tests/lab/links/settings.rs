@@ -9,9 +9,9 @@ use xtask::lab::{Family, Lab, Node, Process, Subnet, Turnout, wait_until};
 use super::{
     NO_CHECKS, add_addresses, add_default_routes, carries_a_file, connects, is_on, wait_for_service,
 };
-use crate::{
+use crate::support::{
+    expect_refusal,
     farm::{WEB, service},
-    support::expect_refusal,
 };
 
 const GRO: &str = "generic-receive-offload";

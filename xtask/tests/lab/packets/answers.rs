@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     nat::site::Mode,
-    shapes::{fragments, noise, reassembled, with_options},
+    support::shapes::{fragments, noise, reassembled, with_options},
 };
 
 const CLOSED: u16 = 9;

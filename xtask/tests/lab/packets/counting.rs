@@ -15,7 +15,7 @@ use super::{
     icmp::{IcmpError, Problem},
     *,
 };
-use crate::shapes::{
+use crate::support::shapes::{
     DESTINATION, ROUTING, edit_ipv4, fragments, noise, with_extension, with_options,
 };
 

@@ -8,7 +8,7 @@ use super::{
     icmp::{IcmpError, Problem},
     *,
 };
-use crate::shapes::{fragments, noise, with_options};
+use crate::support::shapes::{fragments, noise, with_options};
 
 const TOO_BIG: Problem = Problem::TooBig { mtu: 1300 };
 

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     connections::rig::number,
     nat::site::Mode,
-    shapes::{fragments, with_options},
+    support::shapes::{fragments, with_options},
 };
 
 #[test]

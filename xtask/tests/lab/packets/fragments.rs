@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     nat::site::Mode,
-    shapes::{DESTINATION, fragments, noise, with_extension, with_options},
+    support::shapes::{DESTINATION, fragments, noise, with_extension, with_options},
 };
 
 #[test]

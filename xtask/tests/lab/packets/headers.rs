@@ -9,7 +9,9 @@ use super::{
 };
 use crate::{
     nat::site::Mode,
-    shapes::{DESTINATION, HOP_BY_HOP, ROUTING, fragments, noise, with_extension, with_options},
+    support::shapes::{
+        DESTINATION, HOP_BY_HOP, ROUTING, fragments, noise, with_extension, with_options,
+    },
 };
 
 #[test]

@@ -33,7 +33,7 @@ use xtask::lab::{AttachedProgram, Family, INTERFACE, MinimalLab, Outcome, Subnet
 use self::tunnelled::Tunnelled;
 use crate::{
     connections::rig::{items, number},
-    shapes::ETHERNET,
+    support::shapes::ETHERNET,
 };
 
 struct Bench {

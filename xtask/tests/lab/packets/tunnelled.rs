@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use etherparse::{Ethernet2Header, IpNumber, IpSlice};
 use xtask::lab::{Packet, Transport};
 
-use crate::{shapes::class_of, wrapping::Tunnel};
+use crate::support::{shapes::class_of, wrapping::Tunnel};
 
 pub struct Tunnelled {
     pub tunnel: Tunnel,

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     nat::site::Mode,
-    shapes::{class_of, classed, fragments, noise, with_options},
+    support::shapes::{class_of, classed, fragments, noise, with_options},
 };
 
 #[test]

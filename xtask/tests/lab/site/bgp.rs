@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xtask::lab::{BgpRouter, Family, Lab, SERVICE, Turnout};
 
-use crate::{connections::rig::number, farm::service};
+use crate::{connections::rig::number, support::farm::service};
 
 #[test]
 fn bird_and_frr_advertise_both_families_and_nothing_else() -> Result<()> {

@@ -9,8 +9,8 @@ use etherparse::{
 use xtask::lab::{Family, INTERFACE, Lab, Members, Node, Outcome, Signal, Subnet, wait_until};
 
 use crate::{
-    farm::service,
     links::claim::{CLAIMED, trust_neighbours, wait_until_router_sends_to},
+    support::farm::service,
 };
 
 const STRANGER: [u8; 6] = [2, 0, 0, 0, 0, 99];

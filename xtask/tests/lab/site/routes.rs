@@ -6,9 +6,10 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use xtask::lab::{Node, Turnout, wait_until};
 
-use crate::{
+use crate::support::{
+    assert_refused,
     farm::{Farm, WEB, service, web_service},
-    support::{assert_refused, footprint},
+    footprint,
 };
 
 const WEB_ONLY: [&str; 1] = ["192.0.2.10"];

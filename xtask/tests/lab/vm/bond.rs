@@ -8,8 +8,8 @@ use xtask::lab::{
 
 use super::trunk::{Site, on_port};
 use crate::{
-    farm::WEB,
     links::{carries_a_file, is_on, wait_for_service},
+    support::farm::WEB,
 };
 
 const PORTS: [&str; 2] = ["port0", "port1"];

@@ -5,7 +5,7 @@
 use anyhow::Result;
 use xtask::lab::{Family, Lab, SERVICE, Turnout};
 
-use crate::{backend_uploads::merged_segments_arrive, crossings};
+use crate::{backend::uploads::merged_segments_arrive, support::crossings};
 
 /// Each device's type, and the family of its outer header.
 const IPIP_DEVICES: [(&str, Family); 3] =

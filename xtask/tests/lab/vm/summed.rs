@@ -13,7 +13,7 @@ use nix::libc;
 use serde_json::Value;
 use xtask::lab::{MinimalLab, SERVICE, Subnet};
 
-use crate::wrapping::{Wrapping, framed, with_class};
+use crate::support::wrapping::{Wrapping, framed, with_class};
 
 const BPF_F_TEST_SKB_CHECKSUM_COMPLETE: u32 = 1 << 2;
 /// A test run's frames arrive on `lo`.

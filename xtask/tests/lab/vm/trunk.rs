@@ -10,8 +10,8 @@ use anyhow::Result;
 use xtask::lab::{Family, Lab, Node, Process, SERVICE, Subnet};
 
 use crate::{
-    farm::service,
     links::{NO_CHECKS, add_addresses, add_default_routes},
+    support::farm::service,
 };
 
 pub struct Site {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use aya::util::KernelVersion;
 use xtask::lab::{Cable, Family, INTERFACE, Lab, SERVICE, Subnet, Turnout};
 
-use crate::{crossings, support::expect_refusal};
+use crate::support::{crossings, expect_refusal};
 
 /// A lab in which `cable` has replaced the balancer's veth.
 fn lab_on(cable: Cable) -> Result<Lab> {

@@ -8,8 +8,8 @@ use xtask::lab::{
 
 use super::trunk::{Site, on_port};
 use crate::{
-    farm::{WEB, service},
     links::{NO_CHECKS, carries_a_file, connects, is_on, wait_for_service},
+    support::farm::{WEB, service},
 };
 
 fn with_two_vlans(far_protocol: &str) -> Result<Site> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use pcap_file::pcap::{PcapPacket, PcapWriter};
 
 use super::*;
-use crate::shapes::ETHERNET;
+use crate::support::shapes::ETHERNET;
 
 const PROTOCOLS: [&str; 5] = ["ip", "tcp", "udp", "icmp", "icmpv6"];
 

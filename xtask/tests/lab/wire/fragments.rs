@@ -8,7 +8,7 @@ use xtask::lab::{Packet, Subnet, Transport};
 use super::*;
 use crate::{
     connections::rig::number,
-    shapes::{edit_ipv4, fragments},
+    support::shapes::{edit_ipv4, fragments},
 };
 
 /// The first two leave a tail of one byte, in IPv4 and in IPv6.

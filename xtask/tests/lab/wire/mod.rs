@@ -17,7 +17,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use xtask::lab::{Family, INTERFACE, Lab, Node, Process, SERVICE, Turnout, wait_until};
 
-use crate::{nat::site::Mode, shapes::noise, support::Transfer};
+use crate::{
+    nat::site::Mode,
+    support::{Transfer, shapes::noise},
+};
 
 /// A balancer with a service for each mode. `web-2` is behind those with `dnat`, and `web-1`
 /// behind all others.

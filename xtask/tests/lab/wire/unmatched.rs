@@ -10,7 +10,7 @@ use super::*;
 use crate::{
     connections::rig::number,
     nat::site::kernel_counter,
-    shapes::{fragments, with_options},
+    support::shapes::{fragments, with_options},
 };
 
 #[test]

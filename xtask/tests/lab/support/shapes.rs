@@ -7,7 +7,7 @@ use etherparse::{
     Ipv6RawExtHeader, defrag::IpDefragBuf,
 };
 
-use crate::wrapping::{with_class, with_ipv4_header};
+use super::wrapping::{with_class, with_ipv4_header};
 
 pub const ETHERNET: usize = Ethernet2Header::LEN;
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use xtask::lab::{Lab, Node, SERVICE, Turnout};
 
-use crate::crossings;
+use crate::support::crossings;
 
 const LENGTH: usize = 1 << 20;
 

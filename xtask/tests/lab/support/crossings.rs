@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use anyhow::Result;
 use xtask::lab::{Family, Lab, Process, SERVICE};
 
-use crate::{farm::service, support::Transfer};
+use super::{Transfer, farm::service};
 
 /// The service's port tells the family of the backend's address.
 const PORTS: [(Family, u16); 2] = [(Family::V4, 84), (Family::V6, 86)];

@@ -13,8 +13,8 @@ use nix::{
 };
 use xtask::lab::{Addresses, Family, INTERFACE, MinimalLab, Node, SERVICE, Subnet, wait_until};
 
-use crate::backend_uploads::hold_frames_for_gro;
-use crate::wrapping::{
+use super::uploads::hold_frames_for_gro;
+use crate::support::wrapping::{
     INNER_PORT, Tunnel, Wrapping, datagram, framed, with_class, with_ipv4_header,
 };
 

@@ -1,11 +1,18 @@
 //! What several topics share.
 
+pub mod crossings;
+pub mod farm;
+pub mod foreign_xdp;
+pub mod modes;
+pub mod shapes;
+pub mod wrapping;
+
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
 use xtask::lab::{Node, Output, Turnout, WEB_ROOT};
 
-use crate::shapes::noise;
+use shapes::noise;
 
 /// All that Turnout might change on a node, apart from empty folders.
 pub fn footprint(node: &Node) -> Result<String> {

@@ -1,0 +1,6 @@
+//! `turnout backend`.
+
+mod mss;
+mod setup;
+mod tunnels;
+mod uploads;
