@@ -58,6 +58,11 @@ pub async fn publish(
         Err(_) if force => services.to_vec(),
         old => old.context("cannot compare with the services in force; --force replaces them")?,
     };
+    // A failed export leaves such a file. A balancer's own would lack its `interface`.
+    ensure!(
+        force || old.is_empty() || !services.is_empty(),
+        "the file has no services, so every member would drop all of its own; use --force for that"
+    );
     succeed(&old, services, &Drains::new(), force)?;
 
     let bytes = serde_json::to_vec(files)?;

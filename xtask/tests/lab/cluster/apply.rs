@@ -37,6 +37,7 @@ fn a_bad_file_publishes_nothing(rig: &Members) -> Result<()> {
         ),
         (format!("interface = 'lan0'\n{good}"), ["interface", "member's own file"]),
         (good.replace("full-nat", "l2"), ["NAT", "--force"]),
+        (String::new(), ["no services", "--force"]),
     ] {
         assert_refused(&rig.try_apply(&file, "")?, &words);
     }
