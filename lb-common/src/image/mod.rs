@@ -35,9 +35,9 @@ pub const LAYOUT_VERSION: u64 = 1;
 pub const BLOCK_ALIGN: u64 = 256;
 /// The element size of an image that is too large for [`MAX_FLAT_SIZE`].
 pub const PAGE: usize = 4096;
-/// The verifier lets a program add offsets below this to a pointer. A flat image is a power of
-/// two and one more page long, so that masking an offset proves it to be in bounds.
-pub const MAX_FLAT_SIZE: u64 = 1 << 29;
+/// A flat image is a power of two and one more page long, so that masking an offset proves it to
+/// be in bounds. The verifier refuses offsets from 512 MiB on, and later kernels count a field's in.
+pub const MAX_FLAT_SIZE: u64 = 1 << 28;
 
 /// Lies at offset 0.
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -14,6 +14,7 @@ pub mod image;
 pub mod import;
 pub mod monitoring;
 pub mod network;
+mod parallel;
 pub mod simulate;
 pub mod slow;
 pub mod standing;

@@ -58,13 +58,13 @@ pub enum Progress {
 }
 
 impl Sweeper {
-    pub fn new(kernel: Arc<Kernel>) -> Self {
+    pub fn new(kernel: Arc<Kernel>, may_hold_flows: bool) -> Self {
         let (census, rest_until) = (Arc::default(), Instant::now());
         Self {
             kernel,
             severed: Severed::new(),
             census,
-            may_hold_flows: true,
+            may_hold_flows,
             is_urgent: false,
             rest_until,
             waiting: Vec::new(),

@@ -20,7 +20,7 @@ use crate::{
     cluster::Cluster,
     config_file, controller,
     dataplane::Pins,
-    host::requirements,
+    host::{memory, requirements},
     instance::Instance,
     runtime::{stop_signal, task::Task},
     web::Web,
@@ -68,6 +68,7 @@ pub async fn run(instance: &Instance, file: &Path, force: bool) -> Result<()> {
 
     web.serve(http, &handle);
     tokio::spawn(handle.clone().measure_rates());
+    tokio::spawn(memory::keep_giving_back());
     tokio::spawn(systemd::keep_informed(handle.clone()));
     let reloader = Reloader::new(handle.clone(), file, web);
     let server = Server::new(handle, reloader.clone());

@@ -41,6 +41,9 @@ impl Kernel {
         <&mut SocketFilter>::try_from(program)?.load()?;
         let clock = object.take_map("clock").context("no clock in the object")?.try_into()?;
         let barrier = object.take_map("barrier").context("no barrier in the object")?.try_into()?;
+        // The clock's program holds what it needs, and the rest would take megabytes for nothing.
+        let unused: Vec<_> = object.maps().map(|(name, _)| name.to_owned()).collect();
+        unused.iter().for_each(|name| drop(object.take_map(name)));
         // The coarse clock moves once a tick.
         let tick = Duration::from(ClockId::CLOCK_MONOTONIC_COARSE.res()?);
         let hz = Hz(tick.as_secs_f64().recip().round() as u32);

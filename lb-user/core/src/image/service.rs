@@ -155,7 +155,7 @@ impl<'a> ServiceBlock<'a> {
                 });
                 put(bytes, lane.backend_offset(Number(number)), &[backend.unwrap_or(vacancy)]);
             }
-            write_slots(bytes, &lane, &state.table, &lane_state.unsettled);
+            write_slots(bytes, &lane, &state.table.to_vec(), &lane_state.unsettled);
             put(bytes, block.start + layout.unsettled, &lane_state.unsettled);
             if lane.has_extras() {
                 let (start, protocol) = (block.start + schedule_start, lane_state.protocol);

@@ -110,8 +110,9 @@ impl Trial<'_> {
         let (service, seed) = (&offline.balancer.services()[0], offline.balancer.config().seed);
         let portions = service.members_in_order().map(|(_, member)| member.portion);
         let portions: Vec<_> = [Portion::NONE].into_iter().chain(portions).collect();
+        let numbers: Vec<_> = (0..).map(Number).take(portions.len()).collect();
         let fill = || {
-            black_box(Fills::of(&service.config, seed).draw(&service.config, &portions));
+            black_box(Fills::of(&service.config, seed).draw(&service.config, &portions, &numbers));
         };
         let times = (0..TIMINGS).map(|_| (self.stopwatch)(&fill).as_secs_f64());
         times.fold(f64::INFINITY, f64::min)

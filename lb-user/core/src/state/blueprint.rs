@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
 use crate::{
-    config::{Config, ServiceConfig},
+    config::Config,
     image::ListenIndex,
-    table::Fills,
+    parallel,
+    table::{Fills, Recipe},
 };
 
 pub struct Blueprint {
@@ -15,22 +18,22 @@ pub struct Blueprint {
 }
 
 impl Blueprint {
-    /// Fills only the tables that `running` does not have already.
+    /// Fills only the tables that `running` does not have already, and equal ones only once.
     pub fn new(config: Config, running: Option<&super::Balancer>) -> Self {
         let old = running.map(|balancer| &*balancer.blueprint);
         let old = old.filter(|old| old.config.seed == config.seed);
-        let fills = (config.services.iter())
-            .map(|service| {
-                old.and_then(|old| old.fill_for(service))
-                    .unwrap_or_else(|| Arc::new(Fills::of(service, config.seed)))
-            })
+        let mut known: FxHashMap<_, _> = (old.into_iter())
+            .flat_map(|old| recipes(&old.config).zip(old.fills.iter().cloned()))
             .collect();
+        let missing = recipes(&config).filter(|recipe| !known.contains_key(recipe));
+        let missing = Vec::from_iter(missing.collect::<FxHashSet<_>>());
+        let filled = parallel::map(&missing, |recipe| Arc::new(Fills::of(recipe.0, config.seed)));
+        known.extend(missing.into_iter().zip(filled));
+        let fills = recipes(&config).map(|recipe| known[&recipe].clone()).collect();
         Self { index: ListenIndex::new(&config.services), fills, config }
     }
+}
 
-    fn fill_for(&self, wanted: &ServiceConfig) -> Option<Arc<Fills>> {
-        let services = &self.config.services;
-        let index = services.binary_search_by(|service| service.name.cmp(&wanted.name)).ok()?;
-        Fills::suit(&services[index], wanted).then(|| self.fills[index].clone())
-    }
+fn recipes(config: &Config) -> impl Iterator<Item = Recipe<'_>> {
+    config.services.iter().map(|service| Recipe(service))
 }

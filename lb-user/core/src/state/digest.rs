@@ -12,7 +12,7 @@ impl ServiceState {
             .collect();
         let mut hasher = Xxh3::new();
         let mut piece = [0; 1024];
-        for slots in self.table.chunks(piece.len()) {
+        for slots in self.table.to_vec().chunks(piece.len()) {
             piece.iter_mut().zip(slots).for_each(|(word, owner)| *word = identities[owner.index()]);
             hasher.update(bytemuck::cast_slice(&piece[..slots.len()]));
         }

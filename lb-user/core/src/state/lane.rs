@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::facts::Facts;
 use crate::{
     config::Protocol,
+    table::Owners,
     time::{Moment, Now},
 };
 
@@ -37,7 +38,7 @@ pub enum Accord {
     Alone,
     /// By slot: the backend that is both `current` and `previous` at every peer, or
     /// [`Accord::NONE`].
-    With(Arc<[Number]>),
+    With(Owners),
 }
 
 impl Accord {
@@ -70,7 +71,7 @@ impl Unsettled {
         Self { since: since.0, slot: slot as u32, previous, disputed: 0 }
     }
 
-    pub fn is_moving(&self, table: &[Number]) -> bool {
+    pub fn is_moving(&self, table: &Owners) -> bool {
         self.previous != table[self.slot as usize]
     }
 
@@ -78,7 +79,7 @@ impl Unsettled {
         self.disputed != 0
     }
 
-    pub(crate) fn records(&self, table: &[Number]) -> bool {
+    pub(crate) fn records(&self, table: &Owners) -> bool {
         self.is_moving(table) || self.is_disputed()
     }
 
@@ -94,8 +95,8 @@ const PEERS_DELAY: Duration = Duration::from_secs(1);
 
 /// A change of table, or none, at some time.
 pub(super) struct Change<'a, F> {
-    pub old: &'a [Number],
-    pub new: &'a [Number],
+    pub old: &'a Owners,
+    pub new: &'a Owners,
     /// By number. [`Number::NONE`] counts as cut.
     pub cut: &'a [bool],
     pub idle_timeout: Duration,
@@ -119,10 +120,10 @@ impl LaneState {
     }
 
     /// The same lane, recording otherwise. Any slot may have entries after `Always`.
-    pub(super) fn recording(&self, recording: Recording, table: &[Number], now: Now) -> Self {
+    pub(super) fn recording(&self, recording: Recording, table: &Owners, now: Now) -> Self {
         let mut unsettled = self.unsettled.clone();
         if (self.recording, recording) == (Recording::Always, Recording::OnChange) {
-            let held = |(slot, &current)| Unsettled::new(slot, current, now.moment);
+            let held = |(slot, current)| Unsettled::new(slot, current, now.moment);
             let mut all: Vec<_> = table.iter().enumerate().map(held).collect();
             for moving in unsettled.iter() {
                 all[moving.slot as usize] = *moving;
@@ -214,16 +215,14 @@ impl LaneState {
 
     /// In order, the unsettled slots and those that the change or a dispute unsettles, and which
     /// each is.
-    fn with_changed(&self, old: &[Number], new: &[Number], now: Moment) -> Vec<(Unsettled, bool)> {
-        let agreed = match self.disputes() {
-            Accord::With(agreed) => agreed,
-            _ => new,
-        };
-        let is_same = std::ptr::eq(old, new) && std::ptr::eq(agreed, new);
-        let all = old.iter().zip(new).zip(agreed).enumerate();
-        let changed = all.take(if is_same { 0 } else { usize::MAX });
-        let changed = changed.filter(|(_, ((old, new), agreed))| old != new || agreed != new);
-        self.merged(changed.map(|(index, ((&before, _), _))| Unsettled::new(index, before, now)))
+    fn with_changed(&self, old: &Owners, new: &Owners, now: Moment) -> Vec<(Unsettled, bool)> {
+        let mut changed = old.differences(new);
+        if let Accord::With(agreed) = self.disputes() {
+            // A slot that comes twice is merged with itself.
+            changed.extend(agreed.differences(new));
+            changed.sort();
+        }
+        self.merged(changed.into_iter().map(|slot| Unsettled::new(slot, old[slot], now)))
     }
 
     /// In order, the unsettled slots and those of `others` that are not, and which each is.
@@ -242,12 +241,7 @@ impl LaneState {
     }
 
     /// Holds those of `slots`, which are in order, that are settled.
-    pub(super) fn hold(
-        &mut self,
-        slots: impl Iterator<Item = usize>,
-        table: &[Number],
-        now: Moment,
-    ) {
+    pub(super) fn hold(&mut self, slots: impl Iterator<Item = usize>, table: &Owners, now: Moment) {
         let all = self.merged(slots.map(|slot| Unsettled::new(slot, table[slot], now)));
         if all.len() != self.unsettled.len() {
             self.unsettled = all.into_iter().map(|(slot, _)| slot).collect();
@@ -257,7 +251,7 @@ impl LaneState {
     /// Gives each slot the `previous` and the clock that `past` has for it, if any.
     pub(super) fn inherit(
         &mut self,
-        table: &[Number],
+        table: &Owners,
         past: impl Fn(usize) -> Option<(Number, Moment)>,
     ) {
         let differs =
@@ -273,14 +267,14 @@ impl LaneState {
     }
 
     /// Whether an entry in this slot is sure to be followed, whatever a sweep under way finds.
-    pub(crate) fn is_recording(&self, slot: u32, table: &[Number]) -> bool {
+    pub(crate) fn is_recording(&self, slot: u32, table: &Owners) -> bool {
         let listed = self.unsettled.binary_search_by_key(&slot, |listed| listed.slot);
         self.recording == Recording::Always
             || listed.is_ok_and(|nth| self.unsettled[nth].records(table))
     }
 
     /// Settles the held slots for which `occupied` is false.
-    pub(super) fn settle(&mut self, table: &[Number], occupied: impl Fn(u32) -> bool) {
+    pub(super) fn settle(&mut self, table: &Owners, occupied: impl Fn(u32) -> bool) {
         let stays = |slot: &&Unsettled| slot.records(table) || occupied(slot.slot);
         if !self.unsettled.iter().all(|slot| stays(&slot)) {
             self.unsettled = self.unsettled.iter().filter(stays).copied().collect();
@@ -291,7 +285,7 @@ impl LaneState {
         &self.unsettled
     }
 
-    pub fn moving<'a>(&'a self, table: &'a [Number]) -> impl Iterator<Item = &'a Unsettled> {
+    pub fn moving<'a>(&'a self, table: &'a Owners) -> impl Iterator<Item = &'a Unsettled> {
         self.unsettled.iter().filter(|slot| slot.is_moving(table))
     }
 

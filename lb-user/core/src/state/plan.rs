@@ -92,7 +92,7 @@ impl ServicePlan {
         let needs_force = breaking_key(&old.state, &new.config, reseeded).is_some();
         let changes = service_changes(&old.config, &new.config);
         let (before, after) = (&old.state.table, &new.state.table);
-        let moved = before.iter().zip(after.iter()).filter(|(a, b)| a != b).count();
+        let moved = before.differences(after).len();
         let moved_slots =
             if needs_force || before.len() != after.len() { after.len() } else { moved };
         let migration = Migration::between(&old.config, &new.config);

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     config::{At, Config, Listen, Role, Scheduler, ServiceConfig},
-    table::{Fills, Portion},
+    table::{Fills, Owners, Portion},
     time::{Moment, Now},
 };
 
@@ -52,7 +52,7 @@ pub struct ServiceState {
     pub(crate) sticky_lane: Option<u32>,
     /// Each slot's `current`.
     #[serde(skip)]
-    pub table: Arc<[Number]>,
+    pub table: Owners,
 }
 
 impl ServiceState {
@@ -194,19 +194,13 @@ impl Service {
         if portions == self.drawn_for {
             return;
         }
-        let mut table = self.fills.draw(&self.config, &portions);
-        for owner in &mut table {
-            *owner = self.numbers[owner.index()];
-        }
-        // Most tables equal their fill, and then need no memory of their own.
-        let filled = &self.fills.main;
-        self.state.table = if *table == **filled { filled.clone() } else { table.into() };
+        self.state.table = self.fills.draw(&self.config, &portions, &self.numbers);
         self.drawn_for = portions;
     }
 
     fn advance_lanes(
         &mut self,
-        old: &[Number],
+        old: &Owners,
         facts: &impl Facts,
         now: Now,
         is_prompt: bool,
@@ -218,7 +212,7 @@ impl Service {
             let cut: Vec<bool> = members.iter().map(is_cut).collect();
             let idle_timeout = self.config.idle_timeout.of(lane.protocol);
             // A new table has no past.
-            let old = if old.is_empty() { &**table } else { old };
+            let old = if old.is_empty() { &*table } else { old };
             lane.advance(&Change {
                 old,
                 new: table,

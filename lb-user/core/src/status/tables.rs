@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use rustc_hash::FxHashMap;
 
 use super::recent::lock;
-use crate::state::{Balancer, Service};
+use crate::{parallel, state::{Balancer, Service}};
 
 pub(super) struct Summary {
     /// Keeps its address from being another service's.
@@ -24,9 +24,11 @@ impl Summaries {
     pub fn of(&self, balancer: &Balancer) -> Vec<Arc<Summary>> {
         let known = lock(&self.0).clone();
         let keys = || balancer.services().iter().map(|service| Arc::as_ptr(service).addr());
-        let summaries: Vec<_> = (balancer.services().iter().zip(keys()))
-            .map(|(service, key)| known.get(&key).cloned().unwrap_or_else(|| summarise(service)))
-            .collect();
+        let is_known = |service: &&Arc<Service>| known.contains_key(&Arc::as_ptr(service).addr());
+        let new: Vec<_> = balancer.services().iter().filter(|it| !is_known(it)).collect();
+        let mut new = parallel::map(&new, |service| summarise(service)).into_iter();
+        let summaries: Vec<_> =
+            keys().filter_map(|key| known.get(&key).cloned().or_else(|| new.next())).collect();
         *lock(&self.0) = keys().zip(summaries.iter().cloned()).collect();
         summaries
     }

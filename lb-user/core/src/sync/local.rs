@@ -18,6 +18,7 @@ use crate::{
     config::{Hash, Listen, Protocol, Seed},
     flows::Lifetime,
     state::{Balancer, LaneState, Member, Recording, Service},
+    table::Owners,
     table::slot_hash,
     time::Hz,
 };
@@ -55,7 +56,7 @@ pub(crate) struct Keepers {
     pub digest: u64,
     /// By the numbers in `slots`.
     pub backends: Vec<Option<Endpoint>>,
-    pub slots: Arc<[Number]>,
+    pub slots: Owners,
 }
 
 /// A backend as this balancer's entries name it.
@@ -220,8 +221,9 @@ impl Keepers {
         let mut slots = state.table.clone();
         let mut moving = lane.moving(&state.table).peekable();
         if moving.peek().is_some() {
-            let slots = Arc::make_mut(&mut slots);
-            moving.for_each(|slot| slots[slot.slot as usize] = slot.previous);
+            let mut keepers = slots.to_vec();
+            moving.for_each(|slot| keepers[slot.slot as usize] = slot.previous);
+            slots = keepers.into();
         }
         let backends: Vec<_> =
             state.members.iter().map(|it| it.as_ref().map(Endpoint::of)).collect();

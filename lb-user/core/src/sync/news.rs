@@ -18,6 +18,7 @@ use crate::{
     flows::Sweep,
     network::NoPath,
     state::{Accord, Member},
+    table::Owners,
     time::{Moment, Now},
 };
 
@@ -195,7 +196,7 @@ fn accord(service: &LocalService, lane: &LocalLane, remotes: &[&Remote]) -> Acco
     let mut seen = FxHashSet::default();
     let distinct =
         views().filter_map(|(_, view)| view.keepers()).filter(|it| seen.insert(it.digest));
-    let in_own_numbers = |keepers: &Arc<Keepers>| -> Arc<[Number]> {
+    let in_own_numbers = |keepers: &Arc<Keepers>| -> Owners {
         if keepers.digest == own.digest {
             return own.slots.clone();
         }
@@ -204,21 +205,21 @@ fn accord(service: &LocalService, lane: &LocalLane, remotes: &[&Remote]) -> Acco
             None => Number::NONE,
         };
         let numbers: Vec<_> = keepers.backends.iter().map(number).collect();
-        let at =
-            |slot| numbers.get(keepers.slots.get(slot).map(|it: &Number| it.index())?).copied();
+        let at = |slot| numbers.get(keepers.slots.get(slot)?.index()).copied();
         (0..own.slots.len()).map(|slot| at(slot).unwrap_or(Accord::NONE)).collect()
     };
-    let in_common = |one: Arc<[Number]>, other: Arc<[Number]>| {
-        one.iter().zip(&*other).map(|(a, b)| if a == b { *a } else { Accord::NONE }).collect()
+    let in_common = |one: Owners, other: Owners| {
+        one.iter().zip(other.iter()).map(|(a, b)| if a == b { a } else { Accord::NONE }).collect()
     };
     let mut agreed =
         distinct.map(in_own_numbers).reduce(in_common).unwrap_or_else(|| own.slots.clone());
     let mut moving = remotes.iter().flat_map(|remote| remote.moving_slots(lane.kind)).peekable();
     if moving.peek().is_some() {
-        let agreed = Arc::make_mut(&mut agreed);
+        let mut settled = agreed.to_vec();
         for slot in moving.filter(|slot| (*slot as usize) < own.slots.len()) {
-            agreed[slot as usize] = Accord::NONE;
+            settled[slot as usize] = Accord::NONE;
         }
+        agreed = settled.into();
     }
     Accord::With(agreed)
 }

@@ -1,6 +1,6 @@
 //! A service's tables before health has had its say, and the table that follows from them.
 
-use std::sync::Arc;
+use std::hash::{Hash, Hasher};
 
 use lb_common::{
     hash::{mix, scale},
@@ -8,16 +8,61 @@ use lb_common::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{Portion, Share, cycle, maglev, redraw, ring};
-use crate::config::{BackendConfig, Role, Scheduler, Seed, ServiceConfig};
+use super::{Owners, Portion, Share, cycle, maglev, redraw, ring};
+use crate::config::{BackendConfig, Role, Scheduler, Seed, ServiceConfig, Slots};
 
 /// Backends are numbered by their position in the file, from 1.
 pub struct Fills {
-    pub main: Arc<[Number]>,
+    main: Owners,
+    /// Some slots have no backend, as in a draft of `slots`.
+    has_gaps: bool,
     /// Of the backups alone, so that listing one changes nothing until it joins. Empty without any.
-    backups: Vec<Number>,
+    backups: Owners,
     /// By number, the backup that has the same `slots`.
     stand_ins: FxHashMap<Number, Number>,
+}
+
+/// All of a service that its fills depend on, beside the seed. Equal ones can share them.
+#[derive(Clone, Copy)]
+pub(crate) struct Recipe<'a>(pub &'a ServiceConfig);
+
+#[derive(PartialEq, Hash)]
+enum Method {
+    Maglev,
+    Ring,
+    Modulo,
+    Slots,
+}
+
+impl<'a> Recipe<'a> {
+    fn method(self) -> Method {
+        match self.0.scheduler {
+            Scheduler::Ring => Method::Ring,
+            Scheduler::Modulo => Method::Modulo,
+            Scheduler::Slots => Method::Slots,
+            _ => Method::Maglev,
+        }
+    }
+
+    fn backends(self) -> impl Iterator<Item = (&'a str, u16, bool, &'a Slots)> {
+        self.0.backends.iter().map(|it| (&*it.name, it.weight, it.is_backup, &it.slots))
+    }
+}
+
+impl PartialEq for Recipe<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        (self.method(), self.0.table_size) == (other.method(), other.0.table_size)
+            && self.backends().eq(other.backends())
+    }
+}
+
+impl Eq for Recipe<'_> {}
+
+impl Hash for Recipe<'_> {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (self.method(), self.0.table_size).hash(hasher);
+        self.backends().for_each(|backend| backend.hash(hasher));
+    }
 }
 
 impl Fills {
@@ -28,10 +73,10 @@ impl Fills {
             let weight = |it: &BackendConfig| if it.role() == role { it.weight } else { 0 };
             backends().map(|(it, _)| Share { identity: &it.name, weight: weight(it) }).collect()
         };
-        let fill = match service.scheduler {
-            Scheduler::Ring => ring::fill,
-            Scheduler::Modulo | Scheduler::Slots => modulo,
-            _ => maglev::fill,
+        let fill = match Recipe(service).method() {
+            Method::Maglev => maglev::fill,
+            Method::Ring => ring::fill,
+            Method::Modulo | Method::Slots => modulo,
         };
         let main = if service.scheduler == Scheduler::Slots {
             let mut table = vec![Number::NONE; service.table_size as usize];
@@ -50,29 +95,47 @@ impl Fills {
         Self {
             stand_ins: stand_ins.collect(),
             backups: match has_backups {
-                true => fill(&shares(Role::Backup), service.table_size, seed),
-                false => Vec::new(),
+                true => fill(&shares(Role::Backup), service.table_size, seed).into(),
+                false => Owners::default(),
             },
+            has_gaps: main.contains(&Number::NONE),
             main: main.into(),
         }
-    }
-
-    /// Whether they are those of `service` too, with the same seed.
-    pub fn suit(before: &ServiceConfig, service: &ServiceConfig) -> bool {
-        (&before.backends, before.table_size, before.scheduler)
-            == (&service.backends, service.table_size, service.scheduler)
     }
 
     pub fn stand_in(&self, primary: Number) -> Option<Number> {
         self.stand_ins.get(&primary).copied()
     }
 
-    /// `portions` are by number.
-    pub fn draw(&self, service: &ServiceConfig, portions: &[Portion]) -> Vec<Number> {
+    /// The table for these `portions`, with each backend's number replaced by the one that
+    /// `numbers` has for it. Both go by number.
+    pub fn draw(
+        &self,
+        service: &ServiceConfig,
+        portions: &[Portion],
+        numbers: &[Number],
+    ) -> Owners {
+        let is_renumbered = !numbers.iter().map(|number| number.index()).eq(0..numbers.len());
+        let is_as_filled = service.backends.iter().zip(&portions[1..]).all(|(it, portion)| {
+            let is_filled = it.role() == Role::Primary && (it.weight > 0 || !it.slots.is_empty());
+            *portion == is_filled.into()
+        });
+        // Most tables equal their fill, and then need no memory of their own.
+        if is_as_filled && !is_renumbered && !self.has_gaps {
+            return self.main.clone();
+        }
+        let mut table = self.redrawn(service, portions);
+        if is_renumbered {
+            table.iter_mut().for_each(|owner| *owner = numbers[owner.index()]);
+        }
+        Some(table.into()).filter(|table| *table != self.main).unwrap_or_else(|| self.main.clone())
+    }
+
+    fn redrawn(&self, service: &ServiceConfig, portions: &[Portion]) -> Vec<Number> {
         let is_in = |number: &Number| portions[number.index()].is_any();
-        let mut filled = std::borrow::Cow::from(&*self.main);
+        let mut filled = self.main.to_vec();
         if self.stand_ins.values().any(is_in) {
-            for (slot, owner) in filled.to_mut().iter_mut().enumerate() {
+            for (slot, owner) in filled.iter_mut().enumerate() {
                 if !portions[owner.index()].keeps(slot) {
                     *owner = self.stand_in(*owner).filter(is_in).unwrap_or(*owner);
                 }
@@ -91,7 +154,7 @@ impl Fills {
         if let backups @ 1.. = weight(true) {
             let share = backups as f64 / (backups + weight(false)) as f64;
             let is_vacant = |slot: usize| !is_in(&filled[slot]);
-            give_way(&mut table, &redraw(&self.backups, portions), share, is_vacant);
+            give_way(&mut table, &redraw(&self.backups.to_vec(), portions), share, is_vacant);
         }
         // On a ring, a backend that is far lighter than the others may have no slot to draw.
         if table.contains(&Number::NONE) {

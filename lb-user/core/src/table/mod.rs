@@ -6,6 +6,7 @@
 mod cycle;
 mod fills;
 mod maglev;
+mod owners;
 mod quota;
 mod redraw;
 mod ring;
@@ -15,8 +16,10 @@ mod tests;
 use bytemuck::Pod;
 pub use cycle::cycle;
 pub use fills::Fills;
+pub(crate) use fills::Recipe;
 use lb_common::hash::AddressHash;
 pub use maglev::fill;
+pub use owners::Owners;
 pub use redraw::{Portion, redraw};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 

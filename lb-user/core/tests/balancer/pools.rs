@@ -26,7 +26,7 @@ pub fn file(backends: &[(u8, &str)], keys: &str) -> String {
 
 /// Each slot's backend.
 fn owners(rig: &Rig) -> Vec<IpAddr> {
-    rig.state().table.iter().map(|number| rig.state().member(*number).unwrap().address).collect()
+    rig.state().table.iter().map(|number| rig.state().member(number).unwrap().address).collect()
 }
 
 /// In percent, of the backends from 1 on.
@@ -88,9 +88,9 @@ fn fills_are_the_same_in_every_release() {
     let backends = [(1, ""), (2, "weight = 3"), (3, "weight = 2"), (4, "backup = true")];
     let digest = |scheduler| {
         let mut rig = Rig::new(&file(&backends, &format!("scheduler = '{scheduler}'\nmin_up = 3")));
-        let whole = xxhash_rust::xxh3::xxh3_64(bytemuck::cast_slice(&rig.state().table));
+        let whole = xxhash_rust::xxh3::xxh3_64(bytemuck::cast_slice(&rig.state().table.to_vec()));
         rig.set_down(backend(1), true);
-        [whole, xxhash_rust::xxh3::xxh3_64(bytemuck::cast_slice(&rig.state().table))]
+        [whole, xxhash_rust::xxh3::xxh3_64(bytemuck::cast_slice(&rig.state().table.to_vec()))]
     };
     assert_eq!(
         [digest("ring"), digest("modulo")],

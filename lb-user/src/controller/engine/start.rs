@@ -95,7 +95,7 @@ pub async fn start(
     info!("forwarding {}{adopted}", lb_core::text::count(balancer.services().len(), "service"));
     let (sender, commands) = mpsc::unbounded_channel();
     let engine = Engine {
-        sweeper: Sweeper::new(kernel.clone()),
+        sweeper: Sweeper::new(kernel.clone(), legacy.is_some() || balancer.is_tracking()),
         events: Events::start(&balancer),
         shortages: Shortages::default(),
         balancer,
