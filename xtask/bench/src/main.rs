@@ -8,6 +8,7 @@ mod katran;
 mod nat;
 mod packets;
 mod reports;
+mod scale;
 mod source;
 mod sync;
 mod tables;
@@ -24,7 +25,8 @@ use xtask::root;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench", args_override_self = true)]
 struct Args {
-    /// Run only these: packet cases by name, `tables`, `controller`, `reports`, `checks`, `sync`, `cluster`
+    /// Run only these: packet cases by name, `tables`, `controller`, `footprint`, `limits`,
+    /// `upheaval`, `many-flows`, `reports`, `checks`, `sync`, `cluster`
     /// or `nat`
     names: Vec<String>,
     /// A prebuilt object of Katran's XDP balancer, to time beside Turnout
@@ -36,9 +38,13 @@ type Benchmark = fn() -> Result<()>;
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    let others: [(&str, Benchmark); 7] = [
+    let others: [(&str, Benchmark); _] = [
         ("tables", tables::run),
         ("controller", controller::run),
+        ("footprint", scale::footprint::run),
+        ("limits", scale::limits::run),
+        ("upheaval", scale::upheaval::run),
+        ("many-flows", scale::flows::run),
         ("reports", reports::run),
         ("checks", checks::run),
         ("nat", nat::run),
