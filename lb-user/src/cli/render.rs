@@ -14,6 +14,7 @@ pub(super) fn percent(share: f64) -> String {
 
 pub fn plan(plan: &Plan) -> String {
     let mut lines = plan.changes.clone();
+    lines.extend(plan.breakages.iter().map(|it| format!("{it}, so it needs `reload --force`")));
     for service in &plan.services {
         lines.push(format!(
             "service {}: {} of its slots would move",

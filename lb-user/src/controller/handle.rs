@@ -10,7 +10,7 @@ use lb_core::{
     network::Network,
     standing::StandingStatus,
     state::{
-        Balancer, Blueprint, Census, Selection,
+        Balancer, Blueprint, Census, Selection, Stakes,
         facts::{Observed, Verdicts},
     },
     status::{InterfaceStatus, Readings, Recent, Status},
@@ -74,6 +74,12 @@ impl Snapshot {
             network: &self.network,
             failures: self.maps.failures(),
         }
+    }
+
+    pub fn stakes(&self) -> Stakes<'_> {
+        let is_attached = self.interfaces.iter().any(|interface| interface.attached_to.is_some());
+        let is_generic = is_attached.then(|| InterfaceStatus::any_generic(&self.interfaces));
+        Stakes { tables: self.maps.tables(self.now), is_generic }
     }
 
     /// While a snapshot shares them, the engine must copy them all to record one.

@@ -95,7 +95,12 @@ impl Server {
                         None => config_file::load_draft(&file)?,
                     };
                     let blueprint = blueprint(draft, state)?;
-                    Ok(state.balancer.plan(&blueprint, &state.facts(), state.now)?)
+                    Ok(state.balancer.plan(
+                        &blueprint,
+                        &state.facts(),
+                        Some(state.stakes()),
+                        state.now,
+                    )?)
                 })
                 .await
             }

@@ -53,8 +53,9 @@ impl Inheritance {
             programs.is_empty() || in_force.is_some(),
             "the attached program does not use them"
         );
-        let maps = in_force.map(MapSet::open).transpose()?;
+        let mut maps = in_force.map(MapSet::open).transpose()?;
         let legacy = maps.as_ref().map(|maps| image::adopt(maps.image.bytes())).transpose()?;
+        maps.iter_mut().for_each(|maps| maps.image.let_go_of_pages());
 
         // A set beside the one in force means that a controller was killed while switching.
         if let (Some(maps), Some(before)) = (&maps, sets.next())

@@ -2,6 +2,7 @@
 #![allow(unsafe_code, reason = "the kernel shares this memory")]
 
 use std::{
+    io,
     os::fd::{AsFd, AsRawFd},
     path::Path,
 };
@@ -57,7 +58,7 @@ impl Mapped {
             "wrong kind of map"
         );
         let length = value_size * info.max_entries() as usize;
-        let memory = MmapOptions::new().len(length).map_raw(map.fd().as_fd().as_raw_fd())?;
+        let memory = map_whole(&map, length)?;
         Ok(Self { map, memory, value_size, id: info.id() })
     }
 
@@ -78,6 +79,10 @@ impl Mapped {
     }
 }
 
+fn map_whole(map: &MapData, length: usize) -> io::Result<MmapRaw> {
+    MmapOptions::new().len(length).map_raw(map.fd().as_fd().as_raw_fd())
+}
+
 /// A map that only the holder of the instance's lock writes, apart from the ladders in it.
 pub struct Exclusive(Mapped);
 
@@ -88,6 +93,14 @@ impl Exclusive {
 
     pub fn pin(&self, path: &Path) -> Result<()> {
         self.0.pin(path)
+    }
+
+    /// Maps it anew, which takes the pages that were written out of this process, on kernels that
+    /// map them as they are touched. `MADV_DONTNEED` would make them unreadable on the others.
+    pub fn let_go_of_pages(&mut self) {
+        if let Ok(memory) = map_whole(&self.0.map, self.0.memory.len()) {
+            self.0.memory = memory;
+        }
     }
 
     pub fn is_one_value(&self) -> bool {

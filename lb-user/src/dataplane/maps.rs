@@ -211,6 +211,7 @@ impl MapSet {
                 image.pin(&dir.pin(IMAGE))?;
                 let mut set = Self { dir, image, shared };
                 set.put_in_force(&writer, staged.root);
+                set.image.let_go_of_pages();
                 return Ok((set, writer));
             }
             size *= 2;

@@ -127,6 +127,7 @@ impl DataPlane {
 
     fn rebuild(&mut self, change: &Change) -> Result<()> {
         self.capture = None;
+        self.loaded.maps.image.let_go_of_pages();
         let before = Some(&self.loaded.maps);
         self.loaded = Loaded::switch_to(change, before, &mut self.links, &self.pins, &self.kernel)?;
         self.slow_path.follow(&self.loaded);

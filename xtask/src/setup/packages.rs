@@ -56,6 +56,7 @@ const PACKAGER: Tool = Tool { program: "dpkg-deb", apt: "dpkg", dnf: "dpkg", pac
 
 /// Too large to make the demo wait for.
 const TEST_TOOLS: &[Tool] = &[
+    Tool { program: "strace", apt: "strace", dnf: "strace", pacman: "strace" },
     Tool {
         program: "chromium-headless-shell",
         apt: "chromium-headless-shell",

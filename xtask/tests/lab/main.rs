@@ -21,6 +21,7 @@ mod nat;
 mod packets;
 mod reload;
 mod reserved_ports;
+mod scale;
 mod schedulers;
 mod site;
 mod start_up;

@@ -41,7 +41,7 @@ fn the_controllers_programs_need_under_half_the_limit() -> Result<()> {
     Ok(())
 }
 
-/// The controller loads these only for an image over 512 MiB, too slow to fill under emulation.
+/// The controller loads these only for an image over 256 MiB, too slow to fill under emulation.
 #[test]
 fn the_paged_programs_need_under_half_the_limit() -> Result<()> {
     const LOG_OFF: u8 = 0;

@@ -30,6 +30,28 @@ impl Tables<'_> {
     pub fn lines(&self) -> usize {
         self.tracked.buckets.len() + self.nat.records.len()
     }
+
+    /// How many flows of `wanted` lanes a copy into tables of these sizes would lose.
+    pub fn overflow(&self, sizes: Sizes, wanted: impl Fn(u32) -> bool) -> usize {
+        let (Self { tracked, nat, .. }, ways) = (self, WAYS as usize);
+        let in_bucket = |n| tracked.to_copy(n..n + 1, nat.now.moment, &wanted).count();
+        let in_set = |n| {
+            let flows = nat.flows(n * ways..(n + 1) * ways);
+            flows.filter(|it| wanted(it.record.lane.load()) && nat.must_be_kept(it)).count()
+        };
+        excess(tracked.buckets.len(), sizes.buckets as usize, CELLS, in_bucket)
+            + excess(nat.records.len() / ways, sizes.nat.records as usize / ways, ways, in_set)
+    }
+}
+
+/// A smaller table joins the groups that lie a multiple of its size apart. Each has `room`.
+fn excess(groups: usize, fewer: usize, room: usize, count: impl Fn(usize) -> usize) -> usize {
+    let joined = |first| (first..groups).step_by(fewer).map(&count).sum::<usize>();
+    if fewer < groups {
+        (0..fewer).map(|first| joined(first).saturating_sub(room)).sum()
+    } else {
+        0
+    }
 }
 
 /// How large the tables are. Sizes are powers of two, so that a larger table splits each bucket

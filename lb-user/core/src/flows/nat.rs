@@ -62,6 +62,11 @@ impl Translations<'_> {
         found.age(self.now.hz.0).is_expired(self.now())
     }
 
+    /// Whether a table without it would break a connection.
+    pub(super) fn must_be_kept(&self, found: &Found) -> bool {
+        found.state.is_open() && !self.is_expired(found)
+    }
+
     /// Whether it tells the next flow on its port what the backend remembers.
     pub(super) fn is_worth_remembering(&self, found: &Found) -> bool {
         found.state.is_over() && found.is_remembered(self.now.hz.0, self.now())
@@ -86,7 +91,7 @@ impl Translations<'_> {
         // Open flows go first. Each is judged once, as packets go on changing their states.
         let (mut lost, mut others) = (0, Vec::new());
         for found in self.all_flows().filter(|found| wanted(found.record.lane.load())) {
-            if found.state.is_open() && !self.is_expired(&found) {
+            if self.must_be_kept(&found) {
                 lost += usize::from(self.copy(&found, to, header).is_none());
             } else {
                 others.push(found.index);

@@ -24,6 +24,16 @@ impl<'a> FlowTable<'a> {
             .filter(|cell| cell.entry.is_present() && !cell.entry.is_busy())
     }
 
+    pub(super) fn to_copy(
+        self,
+        buckets: Range<usize>,
+        now: Moment,
+        wanted: impl Fn(u32) -> bool,
+    ) -> impl Iterator<Item = Cell<'a>> {
+        let live = self.entries(buckets).filter(move |cell| !cell.age().is_expired(now.tick()));
+        live.filter(move |cell| wanted(cell.lane_and_slot().0))
+    }
+
     /// Copies the live entries of `wanted` lanes from this frozen table into an empty one, which `header`
     /// describes. Returns how many did not fit, which is none unless that is smaller.
     pub fn copy_to(
@@ -33,7 +43,6 @@ impl<'a> FlowTable<'a> {
         now: Moment,
         wanted: impl Fn(u32) -> bool,
     ) -> usize {
-        let live = self.entries(0..self.buckets.len()).filter(|c| !c.age().is_expired(now.tick()));
         let copy = |cell: &Cell| {
             let key = cell.key();
             let place = Place::of(&key.flow(), key.lane, header, header.bucket_mask);
@@ -43,6 +52,6 @@ impl<'a> FlowTable<'a> {
             let vacant = place.empty_cell(&to.buckets[index], &to.details[index]);
             vacant.is_some_and(|vacant| vacant.record(cell.entry, &key, age))
         };
-        live.filter(|cell| wanted(cell.key().lane) && !copy(cell)).count()
+        self.to_copy(0..self.buckets.len(), now, wanted).filter(|cell| !copy(cell)).count()
     }
 }

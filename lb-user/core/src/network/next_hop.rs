@@ -88,6 +88,9 @@ impl Network {
         to: IpAddr,
         hop: impl Fn(&Route) -> Result<NextHop, NoPath>,
     ) -> Result<(&'r Route, NextHop), NoPath> {
+        if let [only] = routes {
+            return Ok((only, hop(only)?));
+        }
         let rank = |route: &Route, hop: &Result<NextHop, NoPath>| match hop {
             Ok(_) => score(route, to),
             // With none usable, the reason is that of the one nearest to working.

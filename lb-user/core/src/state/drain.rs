@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Balancer, Member, Service};
@@ -31,12 +31,41 @@ pub struct UnknownName {
     known: String,
 }
 
-impl Member {
-    pub fn answers_to(&self, name: &str) -> bool {
-        *self.name == *name
-            || self.host.as_ref().is_some_and(|host| host.eq_ignore_ascii_case(name))
-            || name.parse::<IpAddr>() == Ok(self.address)
-            || self.port.is_some_and(|port| name.parse() == Ok(SocketAddr::new(self.address, port)))
+/// The ways in which a command may name a backend.
+#[derive(PartialEq, Eq, Hash)]
+enum Alias<'a> {
+    Name(&'a str),
+    /// In lower case.
+    Host(String),
+    Address(IpAddr, Option<u16>),
+}
+
+/// For each thing that some names may mean, their places in the list.
+struct Meant<'a>(FxHashMap<Alias<'a>, Vec<usize>>);
+
+impl<'a> Meant<'a> {
+    fn by(names: &'a [String]) -> Self {
+        let mut places = FxHashMap::<_, Vec<_>>::default();
+        for (place, name) in names.iter().enumerate() {
+            let aliases = [
+                Some(Alias::Name(name)),
+                Some(Alias::Host(name.to_ascii_lowercase())),
+                name.parse().ok().map(|address| Alias::Address(address, None)),
+                name.parse().ok().map(|it: SocketAddr| Alias::Address(it.ip(), Some(it.port()))),
+            ];
+            aliases.into_iter().flatten().for_each(|it| places.entry(it).or_default().push(place));
+        }
+        Self(places)
+    }
+
+    fn places_of(&'a self, member: &'a Member) -> impl Iterator<Item = usize> {
+        let aliases = [
+            Some(Alias::Name(&member.name)),
+            member.host.as_ref().map(|host| Alias::Host(host.to_ascii_lowercase())),
+            Some(Alias::Address(member.address, None)),
+            member.port.map(|port| Alias::Address(member.address, Some(port))),
+        ];
+        aliases.into_iter().flatten().filter_map(|alias| self.0.get(&alias)).flatten().copied()
     }
 }
 
@@ -62,22 +91,23 @@ impl Balancer {
                 .flat_map(|service| service.members_in_order().map(move |(_, m)| (service, m)))
                 .filter(|(_, member)| removed_too || !member.is_removed())
         };
-        let mut selected = Drains::new();
-        for name in &selection.backends {
-            let mut matches = members().filter(|(_, member)| member.answers_to(name)).peekable();
-            if matches.peek().is_none() {
-                let mut seen = FxHashSet::default();
-                let names = members().map(|(_, m)| &*m.name).filter(|name| seen.insert(*name));
-                return Err(UnknownName {
-                    kind: "backend",
-                    name: name.clone(),
-                    known: list(names),
-                });
-            }
-            for (service, member) in matches {
+        let meant = Meant::by(&selection.backends);
+        let (mut selected, mut is_found) = (Drains::new(), vec![false; selection.backends.len()]);
+        for (service, member) in members() {
+            for nth in meant.places_of(member) {
+                is_found[nth] = true;
                 let names = selected.entry(service.state.name.to_string()).or_default();
                 names.insert(member.name.to_string());
             }
+        }
+        if let Some(nth) = is_found.iter().position(|is_found| !is_found) {
+            let mut seen = FxHashSet::default();
+            let known = list(members().map(|(_, m)| &*m.name).filter(|name| seen.insert(*name)));
+            return Err(UnknownName {
+                kind: "backend",
+                name: selection.backends[nth].clone(),
+                known,
+            });
         }
         Ok(selected)
     }

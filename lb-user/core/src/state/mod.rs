@@ -28,7 +28,7 @@ pub(crate) use lane::Recording;
 pub use lane::{Accord, LaneState, Unsettled};
 pub use member::{Condition, Member};
 pub use migration::Migration;
-pub use plan::{Plan, ServicePlan};
+pub use plan::{Plan, ServicePlan, Stakes};
 pub use pool::{Candidate, admit};
 pub use reload::{Legacy, ReloadError};
 use rustc_hash::{FxHashMap, FxHashSet};

@@ -16,7 +16,8 @@ use super::{
 };
 use crate::{
     checks::{health::Health, itinerary::Routed},
-    config::{At, BackendConfig, Config, Forward, Question, ServiceConfig, gaps},
+    config::{At, BackendConfig, Config, Forward, Question, ServiceConfig, XdpMode, gaps},
+    flows::{Sizes, Tables},
     network::{Network, NextHop, NoPath},
     time::{Moment, Now},
 };
@@ -27,7 +28,16 @@ pub struct Plan {
     pub changes: Vec<String>,
     /// Only those that change.
     pub services: Vec<ServicePlan>,
+    /// What the top-level changes would break.
+    pub breakages: Vec<String>,
     pub needs_force: bool,
+}
+
+/// What is in force beside the state, and so may be upset by a top-level change.
+pub struct Stakes<'a> {
+    pub tables: Tables<'a>,
+    /// `None` while no interface is attached.
+    pub is_generic: Option<bool>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -44,11 +54,13 @@ pub struct ServicePlan {
 }
 
 impl Balancer {
-    /// Supposes that new backends are reachable and pass their checks.
+    /// Supposes that new backends are reachable and pass their checks. An offline balancer has
+    /// no `stakes`.
     pub fn plan(
         &self,
         blueprint: &Arc<Blueprint>,
         facts: &impl Facts,
+        stakes: Option<Stakes>,
         now: Now,
     ) -> Result<Plan, ReloadError> {
         let next = self.reconfigure(blueprint, true, now)?.step(&Hopeful(facts), now, Scope::All);
@@ -70,8 +82,27 @@ impl Balancer {
         }
         services
             .extend(vanished.iter().map(|&old| ServicePlan::whole(&self.services[old], "removed")));
-        let needs_force = services.iter().any(|service| service.needs_force);
-        Ok(Plan { changes: top_level_changes(self.config(), next.config()), services, needs_force })
+        let breakages = stakes.map_or(Vec::new(), |stakes| stakes.broken_by(&next));
+        let needs_force = !breakages.is_empty() || services.iter().any(|it| it.needs_force);
+        let changes = top_level_changes(self.config(), next.config());
+        Ok(Plan { changes, services, breakages, needs_force })
+    }
+}
+
+impl Stakes<'_> {
+    fn broken_by(&self, next: &Balancer) -> Vec<String> {
+        let detaches = matches!(
+            (next.config().xdp, self.is_generic),
+            (XdpMode::Generic, Some(false)) | (XdpMode::Native, Some(true))
+        );
+        let lanes = next.lane_ids();
+        let lost = self.tables.overflow(Sizes::of(next.config()), |lane| lanes.contains(&lane));
+        let breakages = [
+            detaches
+                .then(|| "changing `xdp` detaches for a moment, which loses packets".to_owned()),
+            (lost > 0).then(|| format!("{lost} tracked flows would not fit in `max_flows`")),
+        ];
+        breakages.into_iter().flatten().collect()
     }
 }
 

@@ -5,7 +5,10 @@ use std::sync::{Arc, Mutex, Weak};
 use rustc_hash::FxHashMap;
 
 use super::recent::lock;
-use crate::{parallel, state::{Balancer, Service}};
+use crate::{
+    parallel,
+    state::{Balancer, Service},
+};
 
 pub(super) struct Summary {
     /// Keeps its address from being another service's.

@@ -98,7 +98,7 @@ impl Fills {
                 true => fill(&shares(Role::Backup), service.table_size, seed).into(),
                 false => Owners::default(),
             },
-            has_gaps: main.contains(&Number::NONE),
+            has_gaps: has_gaps(&main),
             main: main.into(),
         }
     }
@@ -157,13 +157,18 @@ impl Fills {
             give_way(&mut table, &redraw(&self.backups.to_vec(), portions), share, is_vacant);
         }
         // On a ring, a backend that is far lighter than the others may have no slot to draw.
-        if table.contains(&Number::NONE) {
+        if has_gaps(&table) {
             let weights: Vec<_> = weights().map(|(_, number, weight)| (number, weight)).collect();
             let turns = cycle(&weights, service.table_size);
             table.iter_mut().zip(turns.iter().cycle()).for_each(|(slot, number)| *slot = *number);
         }
         table
     }
+}
+
+/// Without an early end, so that it is vectorised.
+fn has_gaps(table: &[Number]) -> bool {
+    table.iter().fold(false, |any, owner| any | (*owner == Number::NONE))
 }
 
 /// Gives `share` of the slots to `backups`, first those that have lost their owner.

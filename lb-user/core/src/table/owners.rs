@@ -1,6 +1,9 @@
 //! A table at rest. Tables are most of the controller's memory, and few need two bytes a slot.
 
-use std::{ops::Index, sync::Arc};
+use std::{
+    ops::{Index, Range},
+    sync::Arc,
+};
 
 use lb_common::image::Number;
 
@@ -41,13 +44,26 @@ impl Owners {
     }
 
     pub fn to_vec(&self) -> Vec<Number> {
-        self.iter().collect()
+        match self.parts() {
+            (bytes, []) => bytes.iter().map(|byte| Number((*byte).into())).collect(),
+            (_, words) => words.to_vec(),
+        }
     }
 
     /// In order, the slots that have another owner in `other`.
     pub fn differences(&self, other: &Self) -> Vec<usize> {
         fn between<T: PartialEq>(one: &[T], other: &[T]) -> Vec<usize> {
-            (0..one.len().min(other.len())).filter(|slot| one[*slot] != other[*slot]).collect()
+            const RUN: usize = 16;
+            let (runs, other_runs) = (one.as_chunks::<RUN>().0, other.as_chunks::<RUN>().0);
+            let mut slots = Vec::new();
+            let mut compare =
+                |run: Range<usize>| slots.extend(run.filter(|n| one[*n] != other[*n]));
+            // Most changes move few slots, and a run is compared in one instruction.
+            let pairs = runs.iter().zip(other_runs).enumerate().filter(|(_, (a, b))| a != b);
+            pairs.for_each(|(nth, _)| compare(nth * RUN..(nth + 1) * RUN));
+            let length = one.len().min(other.len());
+            compare(length / RUN * RUN..length);
+            slots
         }
         match (&*self.0, &*other.0) {
             _ if self == other => Vec::new(),
@@ -108,12 +124,12 @@ mod tests {
     #[test]
     fn tables_of_either_width_read_back_and_compare() {
         let tables = [[0, 7, 255], [0, 8, 255], [0, 7, 256], [u16::MAX, 7, 256]];
-        let tables = tables.map(|table| table.map(Number).to_vec());
+        let tables = tables.map(|table| table.map(Number).repeat(11));
         for (one, other) in tables.iter().flat_map(|one| tables.iter().map(move |it| (one, it))) {
             let (packed, other_packed) = (Owners::from(one.clone()), Owners::from(other.clone()));
             assert_eq!(&packed.to_vec(), one);
-            assert_eq!((packed[2], packed.get(1), packed.get(3)), (one[2], Some(one[1]), None));
-            let differences: Vec<_> = (0..3).filter(|slot| one[*slot] != other[*slot]).collect();
+            assert_eq!((packed[2], packed.get(1), packed.get(33)), (one[2], Some(one[1]), None));
+            let differences: Vec<_> = (0..33).filter(|slot| one[*slot] != other[*slot]).collect();
             assert_eq!(packed.differences(&other_packed), differences);
             assert_eq!(packed == other_packed, one == other);
         }

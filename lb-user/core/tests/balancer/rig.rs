@@ -142,7 +142,7 @@ impl Rig {
 
     pub fn plan(&self, file: &str) -> Plan {
         let blueprint = blueprint(file, Some(&self.balancer));
-        self.balancer.plan(&blueprint, &self.world, self.world.moment()).unwrap()
+        self.balancer.plan(&blueprint, &self.world, None, self.world.moment()).unwrap()
     }
 
     pub fn reload(&mut self, file: &str) {

@@ -122,6 +122,9 @@ fn shrinking_max_flows_below_what_is_tracked_needs_force() -> Result<()> {
     assert_eq!(rig.count("tracked_flows")?, 50);
 
     rig.edit(|config| config.top_level("max_flows", 8))?;
+    let plan = rig.turnout.json("plan")?;
+    assert_eq!(plan["needs_force"], true);
+    assert_eq!(plan["breakages"][0], "42 tracked flows would not fit in `max_flows`");
     assert_refused(&rig.turnout.try_run("reload")?, &["42 tracked flows", "max_flows", "--force"]);
     // The table that stays must record again.
     connections.extend(rig.open(Transport::Tcp, 10)?);
