@@ -1,7 +1,7 @@
 //! Running cargo on the workspace.
 
 use std::{
-    env,
+    env, fs,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -40,11 +40,26 @@ pub fn target_dir() -> Result<PathBuf> {
 
 /// Builds the static release binary, with all the set-up that takes, and returns its path.
 pub fn build_turnout() -> Result<PathBuf> {
+    build_static(&["--release"])?;
+    Ok(target_dir()?.join("release/turnout"))
+}
+
+/// The same from the libraries that the tests are built with, which saves minutes. Its BPF
+/// programs are the release's.
+pub fn build_turnout_for_tests() -> Result<PathBuf> {
+    build_static(&["--features", "tokio/test-util"])?;
+    // `cargo test` puts a binary of its own in that place, which is not static.
+    let folder = target_dir()?.join("debug");
+    let kept = folder.join("turnout-static");
+    fs::rename(folder.join("turnout"), &kept)?;
+    Ok(kept)
+}
+
+fn build_static(options: &[&str]) -> Result<()> {
     setup::bpf_toolchain()?;
     setup::static_libc()?;
-    let mut build = command(&["rustc", "--release", "--package", "lb-user", "--bin", "turnout"]);
-    host::run(build.args(["--", "-Ctarget-feature=+crt-static"]))?;
-    Ok(target_dir()?.join("release/turnout"))
+    let mut build = command(&["rustc", "--package", "lb-user", "--bin", "turnout"]);
+    host::run(build.args(options).args(["--", "-Ctarget-feature=+crt-static", "-Cstrip=debuginfo"]))
 }
 
 /// Installs the last commit below `root` as a user would: far from the checkout and its settings.

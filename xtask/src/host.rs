@@ -12,7 +12,8 @@ use anyhow::{Context, Result, ensure};
 /// Runs `command` in view of the user. A failure quotes it in full.
 pub fn run(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(status.success(), "{command:?} failed ({status})");
+    let words = Vec::from_iter([command.get_program()].into_iter().chain(command.get_args()));
+    ensure!(status.success(), "{words:?} failed ({status})");
     Ok(())
 }
 

@@ -10,7 +10,7 @@ pub fn run() -> Result<()> {
     host::run(&mut cargo::command(&["fmt", "--all", "--check"]))?;
 
     setup::bpf_toolchain()?;
-    host::run(&mut cargo::command(&["check", "--workspace"]))?;
+    host::run(&mut cargo::command(&["check", "--workspace", "--all-targets"]))?;
     host::run(cargo::command(&["clippy", "--workspace", "--all-targets"]).args(DENY_WARNINGS))?;
     // `--all-targets` leaves out a target with `test = false`.
     host::run(cargo::command(&["clippy", "--workspace", "--test", "lab"]).args(DENY_WARNINGS))?;

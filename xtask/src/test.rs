@@ -17,6 +17,9 @@ pub struct Args {
     /// Run the lab's tests on what `cargo install --git` makes of the last commit
     #[arg(long, requires = "lab")]
     from_git: bool,
+    /// Run the lab's tests on the optimised binary
+    #[arg(long, conflicts_with = "from_git")]
+    release: bool,
     /// Passed on to the test harness
     #[arg(last = true)]
     harness: Vec<String>,
@@ -25,9 +28,10 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     setup::test_tools()?;
     let elsewhere = tempfile::tempdir()?;
-    let binary = match args.from_git {
-        true => cargo::install_from_git(elsewhere.path())?,
-        false => cargo::build_turnout()?,
+    let binary = match args {
+        Args { from_git: true, .. } => cargo::install_from_git(elsewhere.path())?,
+        Args { release: true, .. } => cargo::build_turnout()?,
+        _ => cargo::build_turnout_for_tests()?,
     };
     let given = args.filter.iter().chain(&args.harness).map(String::as_str);
     let harness: Vec<_> = ["--skip", vm::OWN_TESTS].into_iter().chain(given).collect();

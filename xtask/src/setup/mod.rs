@@ -52,9 +52,12 @@ fn bpf_linker() -> Result<()> {
     if is_installed() {
         return Ok(());
     }
-    eprintln!("Installing bpf-linker {BPF_LINKER_VERSION}, which takes a few minutes");
+    eprintln!("Installing bpf-linker {BPF_LINKER_VERSION}");
     let install = ["install", "bpf-linker", "--locked", "--version", BPF_LINKER_VERSION];
-    host::run(Command::new("cargo").args(install))?;
+    // LLVM does its work, so optimising it would only make this take longer.
+    let settings = [("OPT_LEVEL", "0"), ("DEBUG", "false"), ("LTO", "false")];
+    let settings = settings.map(|(key, value)| (format!("CARGO_PROFILE_RELEASE_{key}"), value));
+    host::run(Command::new("cargo").args(install).envs(settings))?;
     ensure!(is_installed(), "bpf-linker is installed, but put cargo's bin folder first on PATH");
     Ok(())
 }

@@ -42,7 +42,7 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let (binary, tests, (kernel, tools)) = thread::scope(|scope| -> Result<_> {
         let fetched = scope.spawn(fetch);
-        let (binary, tests) = (cargo::build_turnout()?, Selection::build(&args.filter)?);
+        let (binary, tests) = (cargo::build_turnout_for_tests()?, Selection::build(&args.filter)?);
         Ok((binary, tests, fetched.join().expect("fetching does not panic")?))
     })?;
 
