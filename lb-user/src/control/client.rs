@@ -49,6 +49,8 @@ fn send(instance: &Instance, request: &Request) -> Result<Option<UnixStream>> {
         socket => socket.context("cannot reach the controller")?,
     };
     let sent = socket.write_all(&serde_json::to_vec(request)?);
-    sent.and_then(|()| socket.shutdown(Shutdown::Write)).context(NO_ANSWER)?;
+    // As text, or a caller might take a broken pipe here for that of its own output.
+    let sent = sent.and_then(|()| socket.shutdown(Shutdown::Write));
+    sent.map_err(|error| anyhow!("{NO_ANSWER}: {error}"))?;
     Ok(Some(socket))
 }
