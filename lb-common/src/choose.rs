@@ -12,9 +12,13 @@ use core::hint::cold_path;
 use crate::{
     flow::{Address, Family, Flow, Ports, Segment},
     hash::scale,
+    hints::usually,
     image::{Backend, Directory, Image, Lane, Number, Slot, Table},
     schedule::Effect,
-    tracking::{Age, Cell, Entry, FlowKey, GIVE_WAY_SECONDS, Place, Stamp, Tracker, failure_cell},
+    tracking::{
+        Age, Cell, Entry, FlowKey, GIVE_WAY_SECONDS, Place, Stamp, Tracker, failure_cell,
+        is_flooded,
+    },
 };
 
 /// A packet whose headers are whole. Asked again, it reads them again, which costs less than
@@ -33,141 +37,125 @@ pub fn flow_hash(directory: &Directory, packet: &impl Packet) -> u64 {
     directory.slot_hash.of(&address, family, ports.0)
 }
 
-/// The backend for a packet. `None` only if the image is damaged. In a lane that schedules, it is
-/// [`Number::NONE`] for a packet that has to write: that needs [`steer`].
+/// The backend for a packet that need write nothing. Any other is for [`steer`].
 #[inline(always)]
-pub fn choose(
+pub fn follow(
     image: &impl Image,
     lane: &Lane,
     hash: u64,
     packet: &impl Packet,
     tracker: &impl Tracker,
 ) -> Option<Number> {
-    let index = scale(hash, lane.size);
-    let slot = lane.slot(image, index)?;
+    let slot = lane.slot(image, scale(hash, lane.size))?;
     if slot.is_settled() {
         return Some(Number(slot.0 as u16));
     }
     cold_path();
-    // Copies, made only here, so that the originals can stay in registers.
-    let (image, packet) = (*image, *packet);
-    Some(look_up(&image, lane, (slot, index), &packet, tracker))
-}
-
-/// Not inlined: it would take registers from the settled slots' path.
-#[inline(never)]
-fn look_up<I: Image>(
-    image: &I,
-    lane: &Lane,
-    (slot, index): (Slot, u32),
-    packet: &impl Packet,
-    tracker: &impl Tracker,
-) -> Number {
-    let Some(header) = image.header() else { return Number::NONE };
+    let header = image.header()?;
     let place = Place::of(&packet.flow(), lane.id, header, header.bucket_mask);
-    let segment = packet.segment(lane.protocol);
-    match tracker.bucket(place.bucket).and_then(|bucket| place.find(bucket)) {
-        Some((_, entry))
-            if matches!(segment, Segment::Data | Segment::Datagram)
-                && entry.is_fresh(Stamp::at(tracker.now(), lane.epoch_shift))
-                && uncut_backend(image, lane, entry).is_some() =>
-        {
-            return entry.number();
-        }
-        None if !records(lane, slot) => return slot.current(),
-        _ if lane.schedules() => return Number::NONE,
-        _ => {}
+    let known = look_up(image, lane, slot, place, || packet.segment(lane.protocol), tracker);
+    if known.is_none() {
+        cold_path();
+        place.fetch_details(tracker.details(place.bucket)?);
     }
-    cold_path();
-    let key = FlowKey::new(&packet.flow(), lane.id, index);
-    Tracking { lane, slot, segment, place, key }
-        .decide(image, tracker, &mut BySlot)
-        .unwrap_or(Number::NONE)
+    known
 }
 
-/// The backend for any packet of a lane that schedules, and what became of its flow. `pick` is
-/// given the slot's `current`, and is asked only for a new flow.
+#[inline(always)]
+fn look_up(
+    image: &impl Image,
+    lane: &Lane,
+    slot: Slot,
+    place: Place,
+    segment: impl Fn() -> Segment,
+    tracker: &impl Tracker,
+) -> Option<Number> {
+    let bucket = tracker.bucket(place.bucket)?;
+    let Some((_, entry)) = place.find(bucket) else {
+        // Such a SYN can do without an entry: its flow is on `previous`, and its ACK will make one.
+        let can_wait = || {
+            !slot.is_moving()
+                && !lane.schedules()
+                && segment() == Segment::Syn
+                && is_flooded(bucket)
+        };
+        return (!records(lane, slot) || can_wait()).then_some(slot.current());
+    };
+    usually(matches!(segment(), Segment::Data | Segment::Datagram))?;
+    usually(entry.is_fresh(Stamp::at(tracker.now(), lane.epoch_shift)))?;
+    usually(uncut_backend(image, lane, entry).is_some()).map(|()| entry.number())
+}
+
+/// The backend for any packet, and what became of its flow. `pick` is given the slot's `current`,
+/// and is asked only for a new flow of a lane that schedules.
 #[inline(always)]
 pub fn steer(
     image: &impl Image,
     lane: &Lane,
     hash: u64,
-    packet: &impl Packet,
+    (flow, segment): (&Flow, Segment),
     tracker: &impl Tracker,
     pick: impl FnOnce(Number) -> Number,
 ) -> (Number, Effect) {
     let index = scale(hash, lane.size);
-    let mut steered = Steered { index, pick: None, current: None, effect: Effect::default() };
+    let mut steering =
+        Steering { index, segment, pick: None, current: None, effect: Effect::default() };
     // In two goes, since the stack has no room for one within the other.
-    let mut number = track(image, lane, packet, tracker, &mut steered);
-    if let Some(current) = steered.current {
-        steered.pick = Some(pick(current));
-        number = track(image, lane, packet, tracker, &mut steered);
+    let mut number = track(image, lane, flow, tracker, &mut steering);
+    if let Some(current) = steering.current {
+        steering.pick = Some(pick(current));
+        number = track(image, lane, flow, tracker, &mut steering);
     }
-    (number, steered.effect)
+    (number, steering.effect)
 }
 
 #[inline(never)]
 fn track<I: Image>(
     image: &I,
     lane: &Lane,
-    packet: &impl Packet,
+    flow: &Flow,
     tracker: &impl Tracker,
-    steered: &mut Steered,
+    steering: &mut Steering,
 ) -> Number {
     let mut track = || {
-        let (header, slot) = (image.header()?, lane.slot(image, steered.index)?);
-        let place = Place::of(&packet.flow(), lane.id, header, header.bucket_mask);
-        let key = FlowKey::new(&packet.flow(), lane.id, steered.index);
-        let segment = packet.segment(lane.protocol);
-        Tracking { lane, slot, segment, place, key }.decide(image, tracker, steered)
+        let (header, slot) = (image.header()?, lane.slot(image, steering.index)?);
+        if slot.is_settled() {
+            return Some(slot.current());
+        }
+        let place = Place::of(flow, lane.id, header, header.bucket_mask);
+        if let known @ Some(_) = look_up(image, lane, slot, place, || steering.segment, tracker) {
+            return known;
+        }
+        let key = FlowKey::new(flow, lane.id, steering.index);
+        Tracking { lane, slot, place, key }.decide(image, tracker, steering)
     };
     track().unwrap_or(Number::NONE)
 }
 
-/// Who places a flow that has no entry, and who hears what becomes of it.
-trait Steering {
-    /// `None` ends the decision before it has written anything.
-    fn place(&mut self, slot: Slot, segment: Segment) -> Option<Number>;
-    fn effect(&mut self) -> Option<&mut Effect>;
-}
-
-struct BySlot;
-
-impl Steering for BySlot {
-    #[inline(always)]
-    fn place(&mut self, slot: Slot, segment: Segment) -> Option<Number> {
-        Some(if segment == Segment::Syn { slot.current() } else { slot.previous() })
-    }
-
-    #[inline(always)]
-    fn effect(&mut self) -> Option<&mut Effect> {
-        None
-    }
-}
-
-struct Steered {
+/// What goes into a decision beside the flow, and what comes of it.
+struct Steering {
+    /// Of the flow's slot.
     index: u32,
+    segment: Segment,
     /// The slot's, once a new flow has asked for a `pick`.
     current: Option<Number>,
     pick: Option<Number>,
     effect: Effect,
 }
 
-impl Steering for Steered {
-    /// A lane schedules UDP only once it knows all flows, so one without an entry is new.
+impl Steering {
+    /// For a flow that has no entry. `None` ends the decision before it has written anything.
     #[inline(always)]
-    fn place(&mut self, slot: Slot, segment: Segment) -> Option<Number> {
-        if matches!(segment, Segment::Data | Segment::Close) {
-            return Some(slot.previous());
+    fn place(&mut self, lane: &Lane, slot: Slot) -> Option<Number> {
+        match self.segment {
+            // A lane schedules UDP only once it knows all flows, so one without an entry is new.
+            Segment::Syn | Segment::Datagram if lane.schedules() => {
+                self.current = Some(slot.current());
+                self.pick
+            }
+            Segment::Syn => Some(slot.current()),
+            _ => Some(slot.previous()),
         }
-        self.current = Some(slot.current());
-        self.pick
-    }
-
-    #[inline(always)]
-    fn effect(&mut self) -> Option<&mut Effect> {
-        Some(&mut self.effect)
     }
 }
 
@@ -205,7 +193,6 @@ fn uncut_backend<'a, I: Image>(image: &'a I, lane: &Lane, entry: Entry) -> Optio
 struct Tracking<'a> {
     lane: &'a Lane,
     slot: Slot,
-    segment: Segment,
     place: Place,
     key: FlowKey,
 }
@@ -216,9 +203,9 @@ impl Tracking<'_> {
         &self,
         image: &I,
         tracker: &impl Tracker,
-        steering: &mut impl Steering,
+        steering: &mut Steering,
     ) -> Option<Number> {
-        let Self { lane, slot, segment, place, ref key } = *self;
+        let (&Self { lane, slot, place, ref key }, segment) = (self, steering.segment);
         let (bucket, details) = (tracker.bucket(place.bucket)?, tracker.details(place.bucket)?);
         let header = image.header()?;
         let now = tracker.now();
@@ -246,11 +233,9 @@ impl Tracking<'_> {
                         let has_changed = cell.renew(new, age);
                         if has_changed {
                             tracker.mark_if_synced(image.directory()?, cell.position(place.bucket));
-                        }
-                        if let Some(effect) = steering.effect().filter(|_| has_changed) {
-                            effect.note(old.number(), old.is_live(), new.is_live());
+                            steering.effect.note(old.number(), old.is_live(), new.is_live());
                             if segment != Segment::Syn {
-                                effect.renewed = old.number();
+                                steering.effect.renewed = old.number();
                             }
                         }
                         return Some(cell.entry.number());
@@ -270,7 +255,7 @@ impl Tracking<'_> {
             return Some(if erased { slot.current() } else { unchanged });
         }
 
-        let number = steering.place(slot, segment)?;
+        let number = steering.place(lane, slot)?;
         if number == Number::NONE {
             return Some(number);
         }
@@ -283,15 +268,11 @@ impl Tracking<'_> {
             };
             if let Some(cell) = cell {
                 // Another lane's count is left for the sweep to mend.
-                let was_live = steering.effect().is_some()
-                    && cell.entry.is_live()
-                    && cell.lane_and_slot().0 == lane.id;
+                let was_live = cell.entry.is_live() && cell.lane_and_slot().0 == lane.id;
                 if cell.record(entry, key, age) {
                     tracker.mark_if_synced(image.directory()?, cell.position(place.bucket));
-                    if let Some(effect) = steering.effect() {
-                        effect.note(cell.entry.number(), was_live, false);
-                        effect.note(number, false, entry.is_live());
-                    }
+                    steering.effect.note(cell.entry.number(), was_live, false);
+                    steering.effect.note(number, false, entry.is_live());
                     return Some(number);
                 }
             }

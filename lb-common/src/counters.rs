@@ -4,7 +4,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::shared::Shared;
+use crate::{image::Number, shared::Shared};
 
 /// A column that counts forwarding has packets, then bytes. Any other leaves the first word zero
 /// and counts its events in the second, so all first words add up to the packets forwarded.
@@ -28,6 +28,12 @@ impl CounterId {
     pub const FORMER: Self = Self(Self::HOST_COLUMNS - 4);
     /// Each drop adds its reason's number and one, so that a capture can tell it afterwards.
     pub const TRAIL: Self = Self(Self::HOST_COLUMNS - 5);
+
+    /// A backend's column, given its service's.
+    #[inline(always)]
+    pub fn backend(self, column: Column) -> Self {
+        Self(self.0.wrapping_add(column.0))
+    }
 
     /// The column for `reason`, among a service's or the host's.
     #[inline(always)]
@@ -57,6 +63,23 @@ impl CounterId {
     #[inline(always)]
     pub fn long_keys(self) -> Self {
         Self(self.0 + Self::SERVICE_COLUMNS - 4)
+    }
+}
+
+/// A backend's column, counted from its service's first, so that services can share records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Column(u32);
+
+impl Column {
+    pub fn between(service: CounterId, backend: CounterId) -> Self {
+        Self(backend.0.wrapping_sub(service.0))
+    }
+
+    /// The one that a backend gets if it is free.
+    #[inline(always)]
+    pub fn usual(number: Number) -> Self {
+        Self(CounterId::SERVICE_COLUMNS - 1 + u32::from(number.0))
     }
 }
 

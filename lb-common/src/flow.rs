@@ -142,6 +142,19 @@ impl Flow {
             && self.service.is(&other.service, self.family)
     }
 
+    /// For a flow that is of `family`, so that the compiler knows an IPv4 address's zeros.
+    #[inline(always)]
+    #[must_use]
+    pub fn within(&self, family: Family) -> Self {
+        let short = |address: Address| Address([address.0[0], 0, 0, 0]);
+        match family {
+            Family::V4 => {
+                Self { family, client: short(self.client), service: short(self.service), ..*self }
+            }
+            Family::V6 => Self { family, ..*self },
+        }
+    }
+
     /// As a packet in the other direction has it.
     #[inline(always)]
     #[must_use]

@@ -8,7 +8,7 @@ use crate::{
     counters::DropReason::{self, Malformed, Truncated},
     flow::{Address, Family, Flow, Ports, Segment, TCP, UDP, flags},
     nat::Signals,
-    repeat::unknown,
+    verifier::unknown,
 };
 
 /// The bytes of a frame.

@@ -11,7 +11,7 @@ use crate::{
     flow::{Address, Family},
     hash::{mix, scale},
     image::Directory,
-    repeat::unknown,
+    verifier::unknown,
 };
 
 pub const LONGEST: u32 = 256;

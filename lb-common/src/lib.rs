@@ -14,13 +14,13 @@ pub mod flow;
 pub mod fragments;
 pub mod hash;
 pub mod headers;
+pub mod hints;
 pub mod image;
 pub mod key;
 pub mod marks;
 pub mod nat;
 pub mod probe;
 pub mod quic;
-pub mod repeat;
 pub mod schedule;
 pub mod shared;
 pub mod slow;
@@ -28,6 +28,7 @@ pub mod tenure;
 pub mod tracking;
 pub mod tunnel;
 pub mod unwrap;
+pub mod verifier;
 
 #[cfg(target_endian = "big")]
 compile_error!("map layouts and hashes read the wire's bytes as little-endian words");

@@ -72,18 +72,21 @@ fn is_handshake(version: u32, first: u8) -> bool {
     matches!((version, first >> 4 & 3), (1, 2) | (0x6b33_43cf, 3))
 }
 
-/// The backend that the UDP payload at `at` names, or [`Number::NONE`].
-#[inline(never)]
-pub fn named(wire: impl Wire, at: u32, length: u32, image: &impl Image, lane: &Lane) -> Number {
-    let find = || {
-        let ids = &lane.extras(image)?.server_ids;
-        let Destination { start, may_be_random } =
-            Destination::read(wire, at, length, ids.length as u32)?;
-        let word = |index: usize| start.0[index] & ids.mask.0[index];
-        let id = Address([word(0), word(1), word(2), word(3)]);
-        let entry: &ServerId = ids.table.candidate(image, &id, Family::V6, 0)?;
-        let is_welcome = !may_be_random || lane.backend(image, entry.number)?.takes_new != 0;
-        (entry.id.is(&id, Family::V6) && is_welcome).then_some(entry.number)
-    };
-    find().unwrap_or(Number::NONE)
+/// The backend that the UDP payload at `at` names.
+#[inline(always)]
+pub fn named(
+    wire: impl Wire,
+    at: u32,
+    length: u32,
+    image: &impl Image,
+    lane: &Lane,
+) -> Option<Number> {
+    let ids = &lane.extras(image)?.server_ids;
+    let Destination { start, may_be_random } =
+        Destination::read(wire, at, length, ids.length as u32)?;
+    let word = |index: usize| start.0[index] & ids.mask.0[index];
+    let id = Address([word(0), word(1), word(2), word(3)]);
+    let entry: &ServerId = ids.table.candidate(image, &id, Family::V6, 0)?;
+    let is_welcome = !may_be_random || lane.backend(image, entry.number)?.takes_new != 0;
+    (entry.id.is(&id, Family::V6) && is_welcome).then_some(entry.number)
 }

@@ -2,7 +2,7 @@
 #![allow(unsafe_code, reason = "packet memory is reached through pointers")]
 
 use bytemuck::Pod;
-use lb_common::headers;
+use lb_common::{headers, hints::usually};
 
 pub const ETHERNET: usize = headers::ETHERNET as usize;
 
@@ -43,7 +43,8 @@ impl<const N: usize> Bytes<N> {
     #[inline(always)]
     pub fn at<const M: usize>(self, offset: usize) -> Option<Bytes<M>> {
         let start = self.start.wrapping_add(offset);
-        (start.wrapping_add(M) as usize <= self.end).then_some(Bytes { start, end: self.end })
+        usually(start.wrapping_add(M) as usize <= self.end)?;
+        Some(Bytes { start, end: self.end })
     }
 
     /// `M` of these bytes, from `AT` on.

@@ -7,7 +7,10 @@ use lb_common::{
     tunnel::Tunnel,
 };
 
-use crate::{bytes::Bytes, tunnel};
+use crate::{
+    bytes::Bytes,
+    tunnel::{self, Inner},
+};
 
 /// An IP packet after an Ethernet header.
 pub trait Outgoing: Wire {
@@ -30,17 +33,30 @@ pub fn rewrite(
     length: u32,
     hash: u64,
 ) -> Option<()> {
-    let inner = tunnel::Inner { family, length: length as u16, entropy: (hash >> 24) as u32 };
+    if backend.route.has_header() {
+        return tunnel::wrap_with_header(frame, backend, Inner::new(family, length, hash));
+    }
+    rewrite_simply(frame, backend, family, length, hash)
+}
+
+/// The same for a route that has no [header](Route::has_header).
+#[inline(always)]
+pub fn rewrite_simply(
+    frame: impl Outgoing,
+    backend: &Backend,
+    family: Family,
+    length: u32,
+    hash: u64,
+) -> Option<()> {
+    let inner = Inner::new(family, length, hash);
     if backend.route == Route::through(Tunnel::Ipip, Family::V4) {
         tunnel::wrap_in_ipv4(frame, backend, Tunnel::Ipip, inner)
     } else if backend.route == Route::through(Tunnel::Ipip, Family::V6) {
         tunnel::wrap_in_ipv6(frame, backend, Tunnel::Ipip, inner)
-    } else if backend.route == Route::L2 {
+    } else {
         let macs = frame.bytes().at(0).filter(|macs| !is_addressed_to(*macs, &backend.exit))?;
         write_macs(macs, &backend.exit);
         Some(())
-    } else {
-        tunnel::wrap_with_header(frame, backend, family, inner.length, inner.entropy)
     }
 }
 

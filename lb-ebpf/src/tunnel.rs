@@ -16,22 +16,16 @@ use crate::{
 /// The packet to be wrapped.
 #[derive(Clone, Copy)]
 pub struct Inner {
-    pub family: Family,
-    pub length: u16,
-    /// Bits of its flow's hash.
-    pub entropy: u32,
-}
-
-/// GUE and GRE. Not inlined, as they would take registers from IPIP.
-#[inline(never)]
-pub fn wrap_with_header(
-    frame: impl Outgoing,
-    backend: &Backend,
     family: Family,
     length: u16,
+    /// Bits of its flow's hash.
     entropy: u32,
-) -> Option<()> {
-    let (inner, route) = (Inner { family, length, entropy }, backend.route);
+}
+
+/// GUE and GRE.
+#[inline(always)]
+pub fn wrap_with_header(frame: impl Outgoing, backend: &Backend, inner: Inner) -> Option<()> {
+    let route = backend.route;
     if route == Route::through(Tunnel::Gue, Family::V4) {
         wrap_in_ipv4(frame, backend, Tunnel::Gue, inner)
     } else if route == Route::through(Tunnel::Gre, Family::V4) {
@@ -101,6 +95,11 @@ pub fn wrap_in_ipv6(
 }
 
 impl Inner {
+    #[inline(always)]
+    pub fn new(family: Family, length: u32, hash: u64) -> Self {
+        Self { family, length: length as u16, entropy: (hash >> 24) as u32 }
+    }
+
     /// The last bits of the outer source.
     #[inline(always)]
     fn spread(self, backend: &Backend) -> u16 {

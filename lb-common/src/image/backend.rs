@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::Tag;
-use crate::{counters::CounterId, flow::Family, tunnel::Tunnel};
+use crate::{counters::Column, flow::Family, tunnel::Tunnel};
 
 /// A backend's place in its service. It keeps it for as long as any slot or flow names it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
@@ -56,6 +56,12 @@ impl Route {
     pub const fn through(tunnel: Tunnel, outer: Family) -> Self {
         Self(4 + 2 * tunnel as u8 + matches!(outer, Family::V6) as u8)
     }
+
+    /// Whether it is a tunnel that puts more than an IP header before the packet.
+    #[inline(always)]
+    pub fn has_header(self) -> bool {
+        (Self::through(Tunnel::Ipip, Family::V6).0 + 1..Self::REJECT.0).contains(&self.0)
+    }
 }
 
 /// How a frame leaves.
@@ -76,7 +82,7 @@ pub struct Backend {
     /// first word. With NAT, a [`NatTarget`](super::NatTarget).
     pub addresses: [u64; 4],
     pub exit: Exit,
-    pub counter: CounterId,
+    pub column: Column,
     /// The sum of the outer addresses, and for IPv4 of the header's other fixed fields.
     pub header_sum: u16,
     /// The longest IP packet that fits the way out: before a tunnel's header, but after NAT.
@@ -89,7 +95,8 @@ pub struct Backend {
     pub generation: u8,
     /// Whether new flows may be sent here.
     pub takes_new: u8,
-    pub reserved: u8,
+    /// Nonzero if `column` is not the [usual](Column::usual) one.
+    pub has_odd_column: u8,
 }
 
 const _: () = assert!(size_of::<Backend>() == 64);
@@ -100,4 +107,15 @@ impl Backend {
     /// Don't fragment, which also frees the identification from being unique (RFC 6864).
     pub const IPV4_FLAGS: [u8; 2] = [0x40, 0];
     pub const HOP_LIMIT: u8 = 64;
+
+    /// `column`, for a caller that knows the backend's number. The processor guesses the branch,
+    /// and so fetches the counter without waiting for this record.
+    #[inline(always)]
+    pub fn column_at(&self, number: Number) -> Column {
+        if self.has_odd_column == 0 {
+            return Column::usual(number);
+        }
+        core::hint::cold_path();
+        self.column
+    }
 }

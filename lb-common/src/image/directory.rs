@@ -6,6 +6,7 @@ use super::{Image, Lane, LinkDirectory, NatDirectory, PerfectHash};
 use crate::{
     flow::{Address, Family, Flow},
     hash::AddressHash,
+    hints::usually,
 };
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -78,7 +79,8 @@ impl Directory {
         key: ListenKey,
     ) -> Option<&'a Lane> {
         let listen: &Listen = self.listens.candidate(image, address, family, key.0)?;
-        (listen.key == key && listen.address.is(address, family)).then_some(&listen.lane)
+        usually(listen.key == key)?;
+        usually(listen.address.is(address, family)).map(|()| &listen.lane)
     }
 
     /// The lane that listens on this port, alone or in a range.

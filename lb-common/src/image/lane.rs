@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{BLOCK_ALIGN, Backend, Directory, Image, Number};
+use super::{BLOCK_ALIGN, Backend, Directory, Image, Line, Number};
 use crate::{
     counters::CounterId,
     flow::{Address, Family, Flow, Ports},
@@ -13,10 +13,12 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
+#[repr(C, align(8))]
 pub struct Lane {
-    /// Slots lie upwards from this offset, and backends downwards.
-    pub table: u64,
+    /// Other lanes may have the same.
+    pub slots: Line,
+    /// The [`Backend`] of [`Number::NONE`]. The others follow it.
+    pub records: Line,
     pub size: u32,
     /// The bits of a word that one slot takes.
     pub slot_mask: u32,
@@ -43,7 +45,7 @@ pub struct Lane {
     pub lone: u8,
 }
 
-/// What few lanes need. It lies below the backends of those that do.
+/// What few lanes need. It lies in the [`BLOCK_ALIGN`] bytes before the backends of those that do.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Extras {
@@ -68,11 +70,13 @@ impl Lane {
     pub const SPLITS: u8 = 32;
     /// It forwards only under a cluster's [lease](crate::tenure).
     pub const LEASED: u8 = 64;
+    /// It looks flows up, its slots lie [far](Image::far), or a tunnel has a header of its own.
+    pub const INTRICATE: u8 = 128;
 
-    /// Whether a packet that has an entry, or needs none, is the common one.
+    /// Whether a packet needs nothing but its [`Lane::owner`].
     #[inline(always)]
-    pub fn is_common(&self) -> bool {
-        self.traits & !Self::SCHEDULES == 0
+    pub fn is_simple(&self) -> bool {
+        self.traits == 0
     }
 
     #[inline(always)]
@@ -91,6 +95,11 @@ impl Lane {
     }
 
     #[inline(always)]
+    pub fn reads_payload(&self) -> bool {
+        self.has(Self::READS_IDS | Self::SPLITS)
+    }
+
+    #[inline(always)]
     pub fn has_extras(&self) -> bool {
         self.has(Self::READS_IDS | Self::READS_KEY | Self::SCHEDULES)
     }
@@ -103,15 +112,29 @@ impl Lane {
 
     #[inline(always)]
     pub fn extras_offset(&self) -> u64 {
-        let backends = u64::from(self.backends) * size_of::<Backend>() as u64;
-        self.table.wrapping_sub(backends + BLOCK_ALIGN) & !(BLOCK_ALIGN - 1)
+        self.records.offset().wrapping_sub(BLOCK_ALIGN)
     }
 
     #[inline(always)]
     pub fn slot(&self, image: &impl Image, index: u32) -> Option<Slot> {
-        let byte = u64::from(index).wrapping_shl(self.slot_shift.into());
-        let word = *image.at::<u32>(self.table.wrapping_add(byte & !3))?;
-        Some(Slot(word.wrapping_shr(byte as u32 * 8) & self.slot_mask | self.always))
+        let word = image.far(self.word_offset(index))?;
+        Some(Slot(self.part_of(word, index) | self.always))
+    }
+
+    /// The backend of a simple lane's slot.
+    #[inline(always)]
+    pub fn owner(&self, image: &impl Image, index: u32) -> Option<Number> {
+        Some(Number(self.part_of(*image.at(self.word_offset(index))?, index) as u16))
+    }
+
+    #[inline(always)]
+    fn word_offset(&self, index: u32) -> u64 {
+        self.slots.offset() + u64::from(index.wrapping_shl(self.slot_shift.into()) & !3)
+    }
+
+    #[inline(always)]
+    fn part_of(&self, word: u32, index: u32) -> u32 {
+        word.wrapping_shr(index.wrapping_shl(self.slot_shift.into()) << 3) & self.slot_mask
     }
 
     /// The hash that picks a flow's slot. The service address takes no part, as all addresses of a
@@ -153,7 +176,7 @@ impl Lane {
 
     #[inline(always)]
     pub fn backend_offset(&self, number: Number) -> u64 {
-        self.table.wrapping_sub((u64::from(number.0) + 1) * size_of::<Backend>() as u64)
+        self.records.offset() + u64::from(number.0) * size_of::<Backend>() as u64
     }
 
     #[inline(always)]

@@ -5,7 +5,7 @@ use core::hint::black_box;
 use bytemuck::{Pod, Zeroable};
 
 use super::Image;
-use crate::{hash::scale, repeat::unknown};
+use crate::{hash::scale, verifier::unknown};
 
 /// Values in a row.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -30,6 +30,16 @@ impl List {
         self.get(image, scale(hash, self.count))
     }
 
+    #[inline(always)]
+    pub fn get_if_holder<'a, T: Pod + AsRef<Span>>(
+        &self,
+        image: &'a impl Image,
+        address: [u64; 2],
+        index: u32,
+    ) -> Option<&'a T> {
+        self.get::<T>(image, index).filter(|value| value.as_ref().holds(address))
+    }
+
     /// Among values whose spans are in order, the one that holds `address`, and its index. Tries
     /// `guess` before it searches.
     #[inline(always)]
@@ -39,10 +49,7 @@ impl List {
         address: [u64; 2],
         guess: u32,
     ) -> Option<(u32, &'a T)> {
-        let holder = |index| {
-            let value = self.get::<T>(image, index)?;
-            value.as_ref().holds(address).then_some((index, value))
-        };
+        let holder = |index| Some((index, self.get_if_holder(image, address, index)?));
         if let Some(found) = holder(guess) {
             return Some(found);
         }
@@ -71,7 +78,9 @@ pub struct Span {
 impl Span {
     #[inline(always)]
     fn holds(&self, [high, low]: [u64; 2]) -> bool {
-        (self.first[0], self.first[1]) <= (high, low) && (high, low) <= (self.last[0], self.last[1])
+        let ([first_high, first_low], [last_high, last_low]) = (self.first, self.last);
+        (first_high < high || (first_high == high && first_low <= low))
+            && (high < last_high || (high == last_high && low <= last_low))
     }
 }
 

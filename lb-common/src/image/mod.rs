@@ -1,7 +1,7 @@
 //! The image: one map that holds all services, as blocks that name each other by offset.
 //!
 //! ```text
-//! Header --root--> Directory --hash--> Listen { Lane } --table--> slots --number--> Backend
+//! Header --root--> Directory --hash--> Listen { Lane } --hash--> slots --number--> Backend
 //! ```
 //!
 //! A block is never changed while the root leads to it. The controller writes new blocks
@@ -30,14 +30,33 @@ pub const MAGIC: u64 = u64::from_le_bytes(*b"turnout\0");
 /// Raised whenever the meaning of any pinned byte changes.
 pub const LAYOUT_VERSION: u64 = 1;
 
-/// Blocks start at multiples of this, and nothing read at once is larger. So no read crosses
-/// a [`PAGE`].
+/// Blocks start at multiples of this, and nothing read at once is larger.
 pub const BLOCK_ALIGN: u64 = 256;
-/// The element size of an image that is too large for [`MAX_FLAT_SIZE`].
-pub const PAGE: usize = 4096;
-/// A flat image is a power of two and one more page long, so that masking an offset proves it to
-/// be in bounds. The verifier refuses offsets from 512 MiB on, and later kernels count a field's in.
-pub const MAX_FLAT_SIZE: u64 = 1 << 28;
+/// An image up to this size is one value of its map: a power of two and one more block long, so that
+/// masking an offset proves it to be in bounds. A larger one has values of this size, since the
+/// verifier refuses offsets from 512 MiB on, a field's included.
+pub const PAGE: u64 = 1 << 28;
+/// In such an image, all but what is read as [far](Image::far) lies below this offset.
+pub const NEAR: u64 = PAGE / 2;
+
+/// The offset of a cache line, in half the room.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Line(u32);
+
+impl Line {
+    pub const SIZE: u64 = 64;
+
+    pub fn at(offset: u64) -> Self {
+        debug_assert!(offset.is_multiple_of(Self::SIZE));
+        Self((offset / Self::SIZE) as u32)
+    }
+
+    #[inline(always)]
+    pub fn offset(self) -> u64 {
+        u64::from(self.0) * Self::SIZE
+    }
+}
 
 /// Lies at offset 0.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -82,6 +101,12 @@ impl Header {
 /// Checked reads of an image.
 pub trait Image: Copy {
     fn at<T: Pod>(&self, offset: u64) -> Option<&T>;
+
+    /// For slots and cycles, the only things that can be too many for the first page.
+    #[inline(always)]
+    fn far<T: Pod>(&self, offset: u64) -> Option<T> {
+        self.at(offset).copied()
+    }
 
     /// Reads the root once, so that a packet follows a single version.
     fn root(&self) -> Option<u64>;

@@ -79,7 +79,23 @@ impl NatDirectory {
         family: Family,
         guess: u32,
     ) -> Option<(u32, &'a ReturnRoute)> {
-        let routes = if family == Family::V4 { &self.routes[0] } else { &self.routes[1] };
-        routes.find(image, address.numeric(family), guess)
+        self.routes_of(family).find(image, address.numeric(family), guess)
+    }
+
+    /// The route at `index`, if it is the one to `address`.
+    #[inline(always)]
+    pub fn route_if_at<'a>(
+        &self,
+        image: &'a impl Image,
+        address: &Address,
+        family: Family,
+        index: u32,
+    ) -> Option<&'a ReturnRoute> {
+        self.routes_of(family).get_if_holder(image, address.numeric(family), index)
+    }
+
+    #[inline(always)]
+    fn routes_of(&self, family: Family) -> &List {
+        if family == Family::V4 { &self.routes[0] } else { &self.routes[1] }
     }
 }

@@ -120,7 +120,7 @@ impl<'a, I: Image, T: NatTable> Request<'a, '_, I, T> {
     }
 
     #[inline(always)]
-    fn find(&self) -> Option<(Found<'a>, &'a Backend)> {
+    pub(super) fn find(&self) -> Option<(Found<'a>, &'a Backend)> {
         let Self { image, lane, outside, table, .. } = *self;
         let header = image.header()?;
         let found = self.links(header).find(table, outside, lane.id)?;
@@ -144,15 +144,34 @@ impl<'a> Reply<'a> {
         table: &'a impl NatTable,
         out: &mut Translation,
     ) -> Option<Self> {
-        let header = image.header()?;
-        let found = Set::of(&out.flow, protocol, header).find(table, &out.flow)?;
-        out.flow = found.outside(table)?;
-        (out.shift, out.is_reused) = (found.record.shift.load(), false);
+        let (reply, outside) = Self::find(image, directory, (&out.flow, protocol), table)?;
+        (out.flow, out.shift, out.is_reused) = (outside, reply.found.record.shift.load(), false);
+        reply.found.is_unreplaced().then_some(reply)
+    }
 
-        let lane = directory.lane_of(image, &out.flow, protocol)?;
+    /// With the outside flow. The record may have been replaced meanwhile.
+    #[inline(always)]
+    pub(super) fn find(
+        image: &'a impl Image,
+        directory: &Directory,
+        (inside, protocol): (&Flow, u8),
+        table: &'a impl NatTable,
+    ) -> Option<(Self, Flow)> {
+        let header = image.header()?;
+        let found = Set::of(inside, protocol, header).find(table, inside)?;
+        let outside = found.outside(table)?;
+        let lane = directory
+            .lane_of(image, &outside, protocol)
+            .filter(|lane| lane.id == found.record.lane.load())?;
         live_backend(image, lane, &found, header, table.now())?;
-        (lane.id == found.record.lane.load() && found.is_unreplaced())
-            .then_some(Self { found, lane })
+        Some((Self { found, lane }, outside))
+    }
+
+    /// The client's sequence number is kept in steps, so that most replies write nothing.
+    #[inline(always)]
+    pub(super) fn is_far_ahead(&self, acknowledged: u32) -> bool {
+        const STEP: i32 = 1 << 16;
+        acknowledged.wrapping_sub(self.found.record.sequence.load()) as i32 >= STEP
     }
 
     /// Whether this is the backend's word on an earlier connection from the same port.
@@ -193,10 +212,7 @@ impl<'a> Reply<'a> {
         effect: &mut Effect,
     ) {
         let Self { found, lane } = self;
-        // In steps, so that most replies write nothing.
-        const STEP: u32 = 1 << 16;
-        let gained = tcp.acknowledged.wrapping_sub(found.record.sequence.load());
-        let is_news = gained as i32 >= STEP as i32 || !found.state.is_syn_acked();
+        let is_news = self.is_far_ahead(tcp.acknowledged) || !found.state.is_syn_acked();
         if tcp.has(flags::ACK) && !found.state.has_client_fin() && is_news {
             found.record.sequence.store(tcp.acknowledged);
         }
@@ -238,9 +254,8 @@ fn live_backend<'a>(
 /// Repeated segments do not prolong one that is half-open or over.
 #[inline(always)]
 fn renew(found: &Found, lane: &Lane, has_moved: bool, now: Tick) -> bool {
-    let silence = now.wrapping_sub(found.record.seen.load());
     let is_due = match found.state.is_open() {
-        true => silence.wrapping_shr(lane.epoch_shift.into()) != 0,
+        true => found.is_an_epoch_old(lane, now),
         false => found.state.is_udp(),
     };
     if has_moved || is_due {

@@ -15,6 +15,7 @@ mod offer;
 mod open;
 mod record;
 mod state;
+mod steady;
 
 pub use follow::{Reply, Request, Retry, Stale, Translation};
 pub use index::{Link, Links};

@@ -4,7 +4,7 @@ use super::{NatTable, State};
 use crate::{
     flow::{Address, Family, Flow, Ports},
     hash::mix,
-    image::Header,
+    image::{Header, Lane},
     schedule::Effect,
     shared::{Half, Shared},
     tracking::{Age, Tick},
@@ -130,6 +130,11 @@ impl<'a> Found<'a> {
         let (seen, life) = (self.record.seen.load(), self.record.life.load());
         let is_weak = !self.state.is_udp() && !self.state.is_open();
         Age { seen, life: if is_weak { life.min(Self::WEAK_SECONDS * hz) } else { life } }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_an_epoch_old(&self, lane: &Lane, now: Tick) -> bool {
+        now.wrapping_sub(self.record.seen.load()).wrapping_shr(lane.epoch_shift.into()) != 0
     }
 
     /// Whether its backend may still be in TIME-WAIT, expired though the record may be.

@@ -162,7 +162,7 @@ impl<'a, I: Image, B: Board> Scheduler<'a, I, B> {
     fn next_in_turn(&self) -> Option<Number> {
         let Schedule { cursor, cycle, .. } = self.schedule;
         let turn = self.board.word(*cursor)?.add(1).checked_rem(cycle.count.into())?;
-        cycle.get(self.image, turn as u32).copied()
+        self.image.far(cycle.offset.wrapping_add(turn * size_of::<Number>() as u64))
     }
 
     /// The table already has the weights, and all that health and slow start do to them.

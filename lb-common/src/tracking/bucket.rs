@@ -45,6 +45,15 @@ impl Place {
         None
     }
 
+    /// Reads the lines that a write most likely needs, so that the processor waits for all at once.
+    #[inline(always)]
+    pub fn fetch_details(&self, details: &Details) {
+        let key = CELLS + self.home as usize % CELLS * FlowKey::WORDS;
+        for word in [0, key, key + FlowKey::WORDS - 1] {
+            details[word].load();
+        }
+    }
+
     /// A cell that `new` may take: a free one if its kind has room, or else one whose entry
     /// gives way.
     #[inline(always)]
@@ -92,6 +101,12 @@ impl Place {
             .map(|step| Cell::new(bucket, details, self.home as usize + step))
             .find(|cell| !cell.entry.is_present())
     }
+}
+
+/// Whether connections that never opened have all the cells that SYNs may take.
+#[inline(always)]
+pub fn is_flooded(bucket: &Bucket) -> bool {
+    bucket.iter().map(|word| Entry(word.load()).bits().opening).sum::<u32>() >= SHARE
 }
 
 /// The position of the lowest set bit of a byte, by a de Bruijn sequence: BPF cannot count bits.

@@ -124,7 +124,13 @@ impl Entry {
     #[inline(always)]
     pub(super) fn bits(self) -> Bits {
         let bit = |flag: u64| (self.0 >> flag.trailing_zeros()) as u32 & 1;
-        Bits { present: bit(PRESENT), busy: bit(BUSY), weak: bit(WEAK), by_syn: bit(BY_SYN) }
+        Bits {
+            present: bit(PRESENT),
+            busy: bit(BUSY),
+            weak: bit(WEAK),
+            by_syn: bit(BY_SYN),
+            opening: bit(WEAK) & (bit(CLOSED) ^ 1),
+        }
     }
 }
 
@@ -133,6 +139,7 @@ pub(super) struct Bits {
     pub busy: u32,
     pub weak: u32,
     pub by_syn: u32,
+    pub opening: u32,
 }
 
 /// The epoch of an entry's last renewal: seven bits of its count, and four of its length, so

@@ -9,7 +9,7 @@ mod entry;
 mod key;
 
 pub(crate) use bucket::lowest_bit;
-pub use bucket::{Bucket, CELLS, Cell, Details, Place};
+pub use bucket::{Bucket, CELLS, Cell, Details, Place, is_flooded};
 pub use entry::{Age, Entry, Stamp};
 pub use key::FlowKey;
 

@@ -2,14 +2,14 @@
 
 use std::{mem::offset_of, sync::Arc};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use aya::maps::{Map, MapData, RingBuf};
 use bytemuck::Zeroable;
 use lb_common::{
     counters::CounterId,
     fragments,
     hash::FlowHash,
-    image::{Header, MAX_FLAT_SIZE, PAGE, Table},
+    image::{BLOCK_ALIGN, Header, PAGE, Table},
     marks::MarkGroup,
     nat::{Extension, Record, WAYS},
     schedule::Board,
@@ -199,11 +199,10 @@ impl MapSet {
                 .map_err(|error| anyhow!("cannot get a secret for the flow table: {error}"))?,
         }
         // The first size is an estimate, which very long names can exceed.
-        let mut size = image::size_for(balancer) as usize;
-        loop {
+        for size in [1, 2, 4, 8].map(|times| times * image::size_for(balancer) as usize) {
             let mut image = Exclusive::new(match size as u64 {
-                ..=MAX_FLAT_SIZE => Mapped::create(IMAGE, size + PAGE, 1)?,
-                _ => Mapped::create(IMAGE, PAGE, size / PAGE + 1)?,
+                ..=PAGE => Mapped::create(IMAGE, size + BLOCK_ALIGN as usize, 1)?,
+                _ => Mapped::create(IMAGE, PAGE as usize, size / PAGE as usize)?,
             });
             let mut writer =
                 Writer::format(&mut image.bytes_mut()[..size], flow_hash, shared.sizes(), hz);
@@ -214,8 +213,8 @@ impl MapSet {
                 set.image.let_go_of_pages();
                 return Ok((set, writer));
             }
-            size *= 2;
         }
+        bail!("the services and the routing table are too large for the image map")
     }
 
     /// Refuses maps of another layout.

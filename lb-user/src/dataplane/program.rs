@@ -13,7 +13,10 @@ use aya::{
     programs::{ProgramFd, Xdp},
 };
 use aya_obj::programs::XdpAttachType;
-use lb_common::{capture::ENTRY_STAGE, image::PAGE};
+use lb_common::{
+    capture::ENTRY_STAGE,
+    image::{BLOCK_ALIGN, NEAR},
+};
 
 use super::{
     diagnostics::Diagnostics,
@@ -41,7 +44,9 @@ impl Program {
     }
 
     fn try_load(maps: &MapSet, has_nat: bool) -> Result<Self> {
-        let mask = (maps.image.bytes().len() - PAGE - 1) as u64;
+        let is_paged = !maps.image.is_one_value();
+        let near = if is_paged { NEAR } else { maps.image.bytes().len() as u64 - BLOCK_ALIGN };
+        let (mask, is_paged) = (near - 1, u32::from(is_paged));
         let columns = maps.shared.counters.columns();
         let shared_row = maps.shared.counters.counts().len() as u32;
         let log_level = Diagnostics::level();
@@ -49,7 +54,8 @@ impl Program {
         loader
             // Only the reason for a refusal, and not each instruction before it.
             .verifier_log_level(VerifierLogLevel::STATS)
-            .override_global("FLAT_MASK", &mask, true)
+            .override_global("NEAR_MASK", &mask, true)
+            .override_global("IS_PAGED", &is_paged, true)
             .override_global("COUNTER_COLUMNS", &columns, true)
             .override_global("SHARED_ROW", &shared_row, true)
             .override_global(aya_log::LEVEL, &log_level, true);
@@ -58,11 +64,15 @@ impl Program {
         }
         let mut object = loader.load(OBJECT)?;
 
-        let entry = if maps.image.is_one_value() { "turnout" } else { "turnout_paged" };
+        let entry = "turnout";
         let fd = load(&mut object, entry)?;
         let stages = object.map_mut(STAGES).context("no stages")?;
         ProgramArray::try_from(stages)?.set(ENTRY_STAGE, &fd, 0)?;
-        let stages = if has_nat { &["rare", "nat", "open"][..] } else { &["rare"] };
+        let stages = if has_nat {
+            &["rare", "steer", "steady", "nat", "open"][..]
+        } else {
+            &["rare", "steer"]
+        };
         for (index, stage) in (0..).zip(stages) {
             let program = load(&mut object, &format!("{entry}_{stage}"))?;
             let stages = object.map_mut(STAGES).context("no stages")?;

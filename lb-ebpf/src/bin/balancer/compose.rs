@@ -7,7 +7,7 @@ use lb_common::{
     flow::{Family, Flow, TCP},
     headers::{Headers, Piece, extension, plain_length},
     image::Backend,
-    repeat::{repeat, unknown},
+    verifier::{repeat, unknown},
 };
 
 use crate::{

@@ -2,15 +2,17 @@
 
 use lb_common::{
     flow::{Address, Family},
-    image::{Backend, Exit, Route, Tag},
+    hints::usually,
+    image::{Backend, Exit, Image, Lane, Number, Route, Tag},
     tunnel::Tunnel,
 };
-use lb_ebpf::rewrite::{Outgoing, is_addressed_to};
+use lb_ebpf::rewrite::{Outgoing, is_addressed_to, rewrite_simply};
 pub use lb_ebpf::rewrite::{rewrite, write_macs};
 
 use crate::{
     compose::sum_bytes,
     frame::{Bytes, Frame, checked_once},
+    maps::count,
     plain::{Ipv4, Plain},
     verdict::{Action, CONSUMED, SEND_BACK},
     vlan,
@@ -38,6 +40,26 @@ impl Outgoing for Frame {
     }
 }
 
+/// For a plain packet that is `length` long. `hash` is its flow's. On `None` it is unchanged.
+#[inline(always)]
+pub fn forward<P: Plain, const IS_SIMPLE: bool>(
+    frame: Frame,
+    image: &impl Image,
+    lane: &Lane,
+    number: Number,
+    length: u32,
+    hash: u64,
+) -> Option<Action> {
+    let backend = lane.backend(image, number)?;
+    let counter = lane.counters.backend(backend.column_at(number));
+    // No backend, and one that cannot be reached, has an MTU of 0.
+    usually(length <= backend.mtu.into())?;
+    let rewrite = if IS_SIMPLE { rewrite_simply } else { rewrite };
+    rewrite(frame, backend, P::FAMILY, length, hash)?;
+    count(counter, 1, length);
+    Some(send(frame, &backend.exit, backend.tag))
+}
+
 /// Whether a frame is on its way there already, and only flooded here by a switch. Two balancers
 /// would send it back and forth for ever, since `l2` leaves the TTL alone.
 #[inline(always)]
@@ -52,6 +74,7 @@ pub fn send(frame: Frame, exit: &Exit, tag: Tag) -> Action {
     if exit.egress | u32::from(tag.0) == 0 {
         return SEND_BACK;
     }
+    core::hint::cold_path();
     send_aside(frame, exit.egress, tag.0.into())
 }
 

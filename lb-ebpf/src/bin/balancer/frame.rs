@@ -11,7 +11,7 @@ use aya_ebpf::{
     },
     programs::XdpContext,
 };
-use lb_common::{headers::Wire, slow::Replay};
+use lb_common::{headers::Wire, hints::usually, slow::Replay};
 pub use lb_ebpf::bytes::{Bytes, ETHERNET};
 
 #[derive(Clone, Copy)]
@@ -71,7 +71,7 @@ impl Frame {
     #[inline(always)]
     pub fn grow_head(self, bytes: i32) -> Option<()> {
         // SAFETY: the context is this packet's.
-        (unsafe { bpf_xdp_adjust_head(self.0, -bytes) } == 0).then_some(())
+        usually(unsafe { bpf_xdp_adjust_head(self.0, -bytes) } == 0)
     }
 
     /// Makes the frame this long, and leaves nothing of use in it.

@@ -32,6 +32,8 @@ mod scratch;
 #[cfg(target_arch = "bpf")]
 mod slow;
 #[cfg(target_arch = "bpf")]
+mod stages;
+#[cfg(target_arch = "bpf")]
 mod steer;
 #[cfg(target_arch = "bpf")]
 mod verdict;

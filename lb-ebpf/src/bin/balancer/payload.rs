@@ -32,7 +32,7 @@ impl Named {
 pub fn named(frame: Frame, (at, length): (u32, u32), image: &impl Image, lane: &Lane) -> Named {
     let mut named = Named { backend: Number::NONE, key: Key(0) };
     if lane.has(Lane::READS_IDS) {
-        named.backend = quic::named(frame, at, length, image, lane);
+        named.backend = quic::named(frame, at, length, image, lane).unwrap_or(Number::NONE);
     }
     if named.backend == Number::NONE
         && lane.has(Lane::READS_KEY)

@@ -3,11 +3,32 @@
 
 use lb_common::{
     choose::Packet,
-    flow::{Address, Family, Flow, Ports, Segment, TCP},
-    image::{Backend, Lane, ListenKey},
+    flow::{Address, Family, Flow, Ports, Segment, TCP, flags},
+    hints::usually,
+    image::{Backend, Directory, Image, Lane, ListenKey},
 };
 
 use crate::frame::{Bytes, ETHERNET, Frame};
+
+/// As much as any plain packet's frame has.
+pub type Head = Bytes<{ ETHERNET + 24 }>;
+
+/// Calls `$function::<P>(packet, $arguments)` if the frame holds a plain packet.
+macro_rules! with_plain {
+    ($function:ident($frame:ident $(, $argument:expr)*)) => {{
+        use $crate::plain::{Head, Ipv4, Ipv6, Plain};
+        let head: Head = $frame.head()?;
+        match head.get::<12, _>() {
+            Ipv4::ETHER_TYPE => $function(Ipv4::after(head)?, $frame $(, $argument)*),
+            Ipv6::ETHER_TYPE => $function(Ipv6::after(head)?, $frame $(, $argument)*),
+            _ => {
+                core::hint::cold_path();
+                None
+            }
+        }
+    }};
+}
+pub(crate) use with_plain;
 
 pub trait Plain: Packet {
     const FAMILY: Family;
@@ -15,10 +36,12 @@ pub trait Plain: Packet {
     const ETHER_TYPE: u16 = Self::FAMILY.ether_type();
     const HEADER: u32 = Self::FAMILY.header_length() as u32;
 
-    fn of(frame: Frame) -> Option<Self>;
+    /// `head` is that of a frame with this family's EtherType.
+    fn after(head: Head) -> Option<Self>;
     fn source(self) -> Address;
     fn destination(self) -> Address;
     fn protocol(self) -> u8;
+    fn hop_limit(self) -> u8;
     /// Of the whole IP packet, as the header has it.
     fn length(self) -> u32;
     /// How much of the frame's first buffer lies from the IP header on.
@@ -27,15 +50,41 @@ pub trait Plain: Packet {
     fn ports(self) -> Bytes<4>;
 
     #[inline(always)]
+    fn of(frame: Frame) -> Option<Self> {
+        Self::after(frame.head()?)
+    }
+
+    #[inline(always)]
     fn listen_key(self) -> ListenKey {
         ListenKey::port(Self::FAMILY, self.protocol(), u16::from_be(self.ports().get::<2, _>()))
     }
 
-    /// The IP packet's length, if all of it is here and it holds the lane's header.
     #[inline(always)]
-    fn whole_length(self, lane: &Lane) -> Option<u32> {
-        let (length, shortest) = (self.length(), Self::HEADER + u32::from(lane.header_length));
-        (shortest <= length && length as usize <= self.remaining()).then_some(length)
+    fn lane<'a>(self, image: &'a impl Image, directory: &Directory) -> Option<&'a Lane> {
+        directory.any_lane(image, &self.destination(), Self::FAMILY, self.listen_key())
+    }
+
+    /// The IP packet's length, if all of it is here and it holds a transport `header` this long.
+    #[inline(always)]
+    fn whole_length(self, header: u8) -> Option<u32> {
+        let (length, shortest) = (self.length(), Self::HEADER + u32::from(header));
+        usually(shortest <= length)?;
+        usually(length as usize <= self.remaining()).map(|()| length)
+    }
+
+    /// Of a TCP header that has none of SYN, FIN and RST, and is not too short.
+    #[inline(always)]
+    fn quiet_header_length(self) -> Option<u8> {
+        let [words, flags] = self.ports().at::<14>(0)?.get::<12, u16>().to_le_bytes();
+        let length = words >> 4 << 2;
+        (flags & (flags::SYN | flags::FIN | flags::RST) == 0 && length >= 20).then_some(length)
+    }
+
+    /// If it is TCP.
+    #[inline(always)]
+    fn acknowledged(self) -> Option<u32> {
+        let tcp = self.ports().at::<12>(0).filter(|_| self.protocol() == TCP)?;
+        Some(u32::from_be(tcp.get::<8, _>()))
     }
 
     /// Its offset in the frame, and its length.
@@ -81,13 +130,12 @@ impl Plain for Ipv4 {
     const FAMILY: Family = Family::V4;
 
     #[inline(always)]
-    fn of(frame: Frame) -> Option<Self> {
+    fn after(head: Head) -> Option<Self> {
         /// The fragment offset and "more fragments", in wire order.
         const FRAGMENT: u16 = 0x3fff_u16.to_be();
-        let ip = frame.head::<{ ETHERNET + 24 }>()?.part::<ETHERNET, 24>();
-        let is_plain =
-            ip.get::<0, u8>() == Backend::IPV4_START && ip.get::<6, u16>() & FRAGMENT == 0;
-        is_plain.then_some(Self(ip))
+        let ip = head.part::<ETHERNET, 24>();
+        usually(ip.get::<0, u8>() == Backend::IPV4_START)?;
+        usually(ip.get::<6, u16>() & FRAGMENT == 0).map(|()| Self(ip))
     }
 
     #[inline(always)]
@@ -103,6 +151,11 @@ impl Plain for Ipv4 {
     #[inline(always)]
     fn protocol(self) -> u8 {
         self.0.get::<9, _>()
+    }
+
+    #[inline(always)]
+    fn hop_limit(self) -> u8 {
+        self.0.get::<8, _>()
     }
 
     #[inline(always)]
@@ -129,9 +182,9 @@ impl Plain for Ipv6 {
 
     /// No service listens on the number of an extension header, so that needs no test.
     #[inline(always)]
-    fn of(frame: Frame) -> Option<Self> {
-        let ip = frame.head::<{ ETHERNET + 44 }>()?.part::<ETHERNET, 44>();
-        (ip.get::<0, u8>() >> 4 == 6).then_some(Self(ip))
+    fn after(head: Head) -> Option<Self> {
+        let ip = head.at::<{ ETHERNET + 44 }>(0)?.part::<ETHERNET, 44>();
+        usually(ip.get::<0, u8>() >> 4 == 6).map(|()| Self(ip))
     }
 
     #[inline(always)]
@@ -147,6 +200,11 @@ impl Plain for Ipv6 {
     #[inline(always)]
     fn protocol(self) -> u8 {
         self.0.get::<6, _>()
+    }
+
+    #[inline(always)]
+    fn hop_limit(self) -> u8 {
+        self.0.get::<7, _>()
     }
 
     #[inline(always)]

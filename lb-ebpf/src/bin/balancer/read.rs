@@ -17,9 +17,9 @@ use crate::{
 
 /// Returns whether the packet may be NAT's.
 #[inline(never)]
-pub fn arrival<M: Mapped>(frame: Frame) -> bool {
+pub fn arrival(frame: Frame) -> bool {
     read_headers(frame);
-    let (Some(image), Some(scratch)) = (M::open(), maps::scratch()) else { return false };
+    let (Some(image), Some(scratch)) = (Mapped::open(), maps::scratch()) else { return false };
     if image.directory().is_none_or(|directory| directory.links.has_tags == 0) {
         scratch.tag = 0;
     }

@@ -1,19 +1,79 @@
-//! A packet that its slot does not place: by its payload, by a scheduler, or by `sticky`.
+//! A packet that has to write to the flow table, or that its slot does not place: it goes by its
+//! payload, by a scheduler, or by `sticky`.
 
 use lb_common::{
-    flow::Flow,
+    choose::{self, flow_hash},
+    flow::{Flow, Segment},
+    hash::scale,
     image::{Directory, Image, Lane, Number},
     key::Key,
     schedule::{Effect, Scheduler},
 };
 
 use crate::{
+    forward::forward,
     frame::{Frame, checked_once},
-    maps::{self, Flat, FlowTable, Mapped, Paged, SharedBoard, count},
+    maps::{self, FlowTable, Mapped, count},
     payload,
+    plain::{Plain, with_plain},
     read::leave_for_later_fragments,
     scratch::Scratch,
+    verdict::Action,
 };
+
+/// `None` leaves the packet unchanged.
+#[inline(always)]
+pub fn plain(frame: Frame) -> Option<Action> {
+    with_plain!(balance(frame))
+}
+
+#[inline(always)]
+fn balance<P: Plain>(packet: P, frame: Frame) -> Option<Action> {
+    let image = &Mapped::open()?;
+    let directory = image.directory()?;
+    let lane =
+        packet.lane(image, directory).filter(|it| !it.translates() && !maps::is_fenced(it))?;
+    let length = packet.whole_length(lane.header_length)?;
+    let mut number = Number::NONE;
+    if lane.reads_payload() {
+        let named = payload::named(frame, packet.udp_payload()?, image, lane);
+        if named.is_odd() || (named.backend == Number::NONE && lane.has(Lane::SPLITS)) {
+            return None;
+        }
+        number = named.backend;
+    }
+    if number == Number::NONE {
+        let packet = P::of(frame)?;
+        let slot = lane.slot(image, scale(lane.hash(directory, packet.client()), lane.size))?;
+        number = match slot.is_settled() {
+            true => slot.current(),
+            false => by_flow(
+                frame,
+                image,
+                directory,
+                lane,
+                (&packet.flow(), packet.segment(lane.protocol)),
+            ),
+        };
+    }
+    let hash = flow_hash(directory, &P::of(frame)?);
+    forward::<P, false>(frame, image, lane, number, length, hash)
+}
+
+#[inline(always)]
+pub fn by_flow(
+    frame: Frame,
+    image: &Mapped,
+    directory: &Directory,
+    lane: &Lane,
+    (flow, segment): (&Flow, Segment),
+) -> Number {
+    let hash = lane.hash(directory, (flow.client, flow.family, flow.ports));
+    let pick = |current| pick(frame, lane, flow, current);
+    let (number, effect) = choose::steer(image, lane, hash, (flow, segment), &FlowTable, pick);
+    settle(frame, lane, flow, effect);
+    number
+}
 
 /// What the functions below work on, as they can be given no pointers.
 pub struct Subject {
@@ -24,17 +84,19 @@ pub struct Subject {
 impl Subject {
     /// Not inlined, or the copies would pass through the caller's stack.
     #[inline(never)]
-    fn set(&mut self, lane: &Lane, flow: &Flow) {
-        *self = Self { lane: *lane, flow: *flow };
+    fn set(lane: &Lane, flow: &Flow) {
+        if let Some(scratch) = maps::scratch() {
+            scratch.subject = Self { lane: *lane, flow: *flow };
+        }
     }
 }
 
 /// Sets [`Scratch::wish`] for a datagram that chooses its own backend. It does so once, however
 /// often the datagram comes by.
 #[inline(always)]
-pub fn wish<M: Mapped>(
+pub fn wish(
     frame: Frame,
-    image: &M,
+    image: &Mapped,
     directory: &Directory,
     lane: &Lane,
     scratch: &mut Scratch,
@@ -42,7 +104,7 @@ pub fn wish<M: Mapped>(
     if scratch.wish.0 >= lane.backends {
         scratch.wish = Number::NONE;
     }
-    if lane.has(Lane::READS_IDS | Lane::SPLITS) && !scratch.packet.piece.is_later() {
+    if lane.reads_payload() && !scratch.packet.piece.is_later() {
         if scratch.wish == Number::NONE {
             scratch.wish = choose_alone(frame, image, directory, lane, scratch);
         }
@@ -51,9 +113,9 @@ pub fn wish<M: Mapped>(
 }
 
 #[inline(always)]
-fn choose_alone<M: Mapped>(
+fn choose_alone(
     frame: Frame,
-    image: &M,
+    image: &Mapped,
     directory: &Directory,
     lane: &Lane,
     scratch: &mut Scratch,
@@ -73,9 +135,9 @@ fn choose_alone<M: Mapped>(
 
 /// The backend for the packet's flow, were it new.
 #[inline(always)]
-pub fn pick_for_packet<M: Mapped>(
+pub fn pick_for_packet(
     frame: Frame,
-    image: &M,
+    image: &Mapped,
     directory: &Directory,
     lane: &Lane,
     scratch: &mut Scratch,
@@ -84,7 +146,7 @@ pub fn pick_for_packet<M: Mapped>(
     if !lane.schedules() {
         return current;
     }
-    pick::<M>(frame, lane, &scratch.packet.flow, current, &mut scratch.subject)
+    pick(frame, lane, &scratch.packet.flow, current)
 }
 
 #[inline(never)]
@@ -93,60 +155,43 @@ fn current(image: &impl Image, directory: &Directory, lane: &Lane, flow: &Flow) 
 }
 
 #[inline(always)]
-pub fn pick<M: Mapped>(
-    frame: Frame,
-    lane: &Lane,
-    flow: &Flow,
-    current: Number,
-    subject: &mut Subject,
-) -> Number {
-    subject.set(lane, flow);
-    let pick = if M::IS_FLAT { pick_flat } else { pick_paged };
-    Number::from_low_bits(pick(frame, current.0.into()))
+fn pick(frame: Frame, lane: &Lane, flow: &Flow, current: Number) -> Number {
+    Subject::set(lane, flow);
+    Number::from_low_bits(pick_for_subject(frame, current.0.into()))
 }
 
 /// Does nothing unless the lane schedules.
 #[inline(always)]
-pub fn settle<M: Mapped>(
-    frame: Frame,
-    lane: &Lane,
-    flow: &Flow,
-    effect: Effect,
-    subject: &mut Subject,
-) {
+pub fn settle(frame: Frame, lane: &Lane, flow: &Flow, effect: Effect) {
     if lane.schedules() && !effect.is_none() {
-        subject.set(lane, flow);
-        let settle = if M::IS_FLAT { settle_flat } else { settle_paged };
-        settle(frame, effect.joined.0.into(), effect.left.0.into(), effect.renewed.0.into());
+        Subject::set(lane, flow);
+        settle_subject(
+            frame,
+            effect.joined.0.into(),
+            effect.left.0.into(),
+            effect.renewed.0.into(),
+        );
     }
 }
 
-macro_rules! for_image {
-    ($image:ty: $pick:ident, $settle:ident) => {
-        checked_once! {
-            fn $pick(_frame, current) {
-                let pick = || {
-                    let (image, Subject { lane, flow }) = (<$image>::open()?, &maps::scratch()?.subject);
-                    let board = SharedBoard(image);
-                    Some(Scheduler::of(&image, lane, &board)?.pick(flow, Number(current as u16), &FlowTable))
-                };
-                pick().map_or(current, |number| number.0.into())
-            }
-        }
-
-        checked_once! {
-            fn $settle(_frame, joined, left, renewed) {
-                let settle = || {
-                    let (image, Subject { lane, flow }) = (<$image>::open()?, &maps::scratch()?.subject);
-                    let [joined, left, renewed] = [joined, left, renewed].map(Number::from_low_bits);
-                    let (board, effect) = (SharedBoard(image), Effect { joined, left, renewed });
-                    Scheduler::of(&image, lane, &board).map(|it| it.settle(flow, effect, &FlowTable))
-                };
-                settle().is_some().into()
-            }
-        }
-    };
+checked_once! {
+    fn pick_for_subject(_frame, current) {
+        let pick = || {
+            let (image, Subject { lane, flow }) = (Mapped::open()?, &maps::scratch()?.subject);
+            Some(Scheduler::of(&image, lane, &image)?.pick(flow, Number(current as u16), &FlowTable))
+        };
+        pick().map_or(current, |number| number.0.into())
+    }
 }
 
-for_image!(Flat: pick_flat, settle_flat);
-for_image!(Paged: pick_paged, settle_paged);
+checked_once! {
+    fn settle_subject(_frame, joined, left, renewed) {
+        let settle = || {
+            let (image, Subject { lane, flow }) = (Mapped::open()?, &maps::scratch()?.subject);
+            let [joined, left, renewed] = [joined, left, renewed].map(Number::from_low_bits);
+            let effect = Effect { joined, left, renewed };
+            Scheduler::of(&image, lane, &image).map(|it| it.settle(flow, effect, &FlowTable))
+        };
+        settle().is_some().into()
+    }
+}

@@ -1,7 +1,7 @@
 //! VLAN tags. A frame loses its tag on arrival, so that nothing else need know of them, and gets
 //! one as it leaves: its backend's, or its own again if it is answered or passed.
 
-use lb_common::image::Tag;
+use lb_common::image::{Image, Tag};
 
 use crate::{
     frame::{ETHERNET, Frame},
@@ -13,9 +13,9 @@ const LENGTH: usize = 4;
 /// Takes the frame's tag off and keeps it. If it belongs to no configured interface, it is left
 /// as it is and the result is false.
 #[inline(never)]
-pub fn enter<M: Mapped>(frame: Frame) -> bool {
+pub fn enter(frame: Frame) -> bool {
     let enter = || {
-        let (image, scratch) = (M::open()?, maps::scratch()?);
+        let (image, scratch) = (Mapped::open()?, maps::scratch()?);
         if let Some(replay) = frame.replay() {
             scratch.tag = replay.tag;
             return Some(());

@@ -82,13 +82,9 @@ impl Arrival<'_> {
         }
         let entry = self.entry(&self.flow, lane.id, index, tables).filter(|_| !slot.is_settled());
         let mut picked = None;
-        let number = match lane.schedules() {
-            true => {
-                let pick = |current| picked.insert(self.pick(current, tables)).0;
-                choose::steer(image, lane, self.hash(), self, tables, pick).0
-            }
-            false => choose::choose(image, lane, self.hash(), self, tables)?,
-        };
+        let pick = |current| picked.insert(self.pick(current, tables)).0;
+        let flow = (&self.flow, self.segment);
+        let (number, _) = choose::steer(image, lane, self.hash(), flow, tables, pick);
         let is_followed = |entry: Entry| {
             entry.number() == number
                 && lane.uncut_backend(image, number, entry.generation()).is_some()
@@ -109,7 +105,7 @@ impl Arrival<'_> {
         let Self { ref image, lane, payload, .. } = *self;
         let named = (lane.has(Lane::READS_IDS))
             .then(|| quic::named(payload, 0, payload.len() as u32, image, lane));
-        match named.filter(|named| *named != Number::NONE) {
+        match named.flatten().filter(|named| *named != Number::NONE) {
             Some(named) => Some((named, Ground::ConnectionId)),
             None if self.slot_by_key().is_some() => Some((slot.current(), Ground::Key)),
             None => lane.has(Lane::SPLITS).then(|| self.pick(slot.current(), tables)),

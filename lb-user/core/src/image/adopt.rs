@@ -46,20 +46,20 @@ fn parse<T: DeserializeOwned>(bytes: &[u8], block: &Block) -> Option<T> {
 }
 
 fn service(bytes: &[u8], manifest: &Block) -> Option<ServiceState> {
-    let ServiceManifest::<ServiceState> { mut state, table_size, tables_length, lanes } =
+    let ServiceManifest::<ServiceState> { mut state, table_size, clocks_length, lanes } =
         parse(bytes, manifest)?;
-    let block = manifest.start.checked_sub(tables_length)?;
+    let block = manifest.start.checked_sub(clocks_length)?;
     let member_count = state.members.len();
     let is_member = |number: &Number| number.index() < member_count;
 
     // Every lane holds the same table.
-    let slots = lanes.first().filter(|layout| layout.slot_shift <= 2)?.slots(block, table_size);
+    let slots = lanes.first()?.slots.lane(table_size)?;
     let table =
         (0..table_size).map(|slot| Some(slots.slot(&bytes, slot)?.current()).filter(is_member));
     state.table = table.collect::<Option<Vec<_>>>()?.into();
 
     for (lane, layout) in state.lanes.iter_mut().zip(lanes) {
-        let stored = bytes.get((block + layout.unsettled) as usize..)?;
+        let stored = bytes.get(block.checked_add(layout.unsettled)? as usize..)?;
         let stored = stored.get(..layout.unsettled_count.checked_mul(size_of::<Unsettled>())?)?;
         lane.unsettled = Arc::from(bytemuck::try_cast_slice::<_, Unsettled>(stored).ok()?);
         if !lane.unsettled.iter().all(|slot| slot.slot < table_size && is_member(&slot.previous)) {

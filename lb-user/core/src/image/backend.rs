@@ -6,8 +6,9 @@ use bytemuck::Zeroable;
 use ipnet::IpNet;
 use lb_common::{
     checksum::Sum,
+    counters::Column,
     flow::Family,
-    image::{Backend, List, NatTarget, Route, Source},
+    image::{Backend, List, NatTarget, Number, Route, Source},
     tunnel::Tunnel,
 };
 use rustc_hash::FxHashMap;
@@ -22,13 +23,15 @@ use crate::{
 /// `nat_sources` is the member's list among the service's [`Sources`].
 pub(super) fn record(
     service: &Service,
-    member: &Member,
+    (number, member): (Number, &Member),
     protocol: Protocol,
     nat_sources: List,
 ) -> Backend {
+    let column = Column::between(service.state.counters(), member.counter());
     let unreachable = Backend {
         route: Route::NO_NEXT_HOP,
-        counter: member.counter(),
+        column,
+        has_odd_column: (column != Column::usual(number)).into(),
         generation: member.generation(protocol),
         takes_new: member.takes_new().into(),
         ..Backend::zeroed()

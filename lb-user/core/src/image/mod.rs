@@ -5,9 +5,11 @@ mod backend;
 mod links;
 mod listens;
 mod perfect;
+mod pieces;
 mod schedule;
 mod server_ids;
 mod service;
+mod slots;
 mod space;
 mod way;
 mod way_back;
@@ -19,7 +21,7 @@ use bytemuck::Pod;
 use lb_common::{
     hash::FlowHash,
     image::{
-        BLOCK_ALIGN, Directory, Header, LAYOUT_VERSION, Lane, MAGIC, MAX_FLAT_SIZE, NatDirectory,
+        BLOCK_ALIGN, Directory, Header, LAYOUT_VERSION, Lane, MAGIC, NEAR, NatDirectory, PAGE,
     },
     nat::WAYS,
     schedule::{Board, Scheduler},
@@ -27,10 +29,11 @@ use lb_common::{
 use links::LinkTables;
 pub(crate) use links::Presence;
 pub(crate) use listens::ListenIndex;
+use pieces::{Piece, Pieces};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use service::ServiceBlock;
-use space::Space;
+use space::{Reach, Space};
 pub use way::{Passage, Terrain};
 
 use crate::{
@@ -64,6 +67,7 @@ pub struct Writer {
     hz: Hz,
     /// By the service's address in memory, which the entry keeps alive.
     services: FxHashMap<usize, Placed>,
+    pieces: Pieces,
     way_back: Option<(Arc<WayBack>, Block, NatDirectory)>,
     directory: Option<Block>,
 }
@@ -71,9 +75,10 @@ pub struct Writer {
 #[derive(Clone)]
 struct Placed {
     _service: Arc<Service>,
-    block: Block,
+    blocks: [Block; 2],
     manifest: Block,
     lanes: Vec<Lane>,
+    pieces: Vec<Piece>,
     /// Written by the last call to `stage`.
     is_new: bool,
 }
@@ -96,7 +101,7 @@ pub fn size_for(balancer: &Balancer) -> u64 {
     let services: u64 = balancer.services.iter().map(|service| service::estimate(service)).sum();
     let used = services + balancer.blueprint.index.size() + way_back::size(&balancer.way_back);
     let size = (used + used / 2 + (16 * used).min(32 * MIB)).next_multiple_of(MIB);
-    if size <= MAX_FLAT_SIZE { size.next_power_of_two() } else { size }
+    if size <= PAGE { size.next_power_of_two() } else { (NEAR + size).next_multiple_of(PAGE) }
 }
 
 impl Writer {
@@ -115,17 +120,18 @@ impl Writer {
         };
         put(bytes, 0, &[header]);
         let space = Space::new(size_of::<Header>() as u64..bytes.len() as u64);
-        Self { space, hz, services: FxHashMap::default(), way_back: None, directory: None }
+        let (services, pieces) = Default::default();
+        Self { space, hz, services, pieces, way_back: None, directory: None }
     }
 
     /// Writes the services that changed since the last call, and a new directory. The caller
     /// must then put it in force. On an error, nothing has changed.
     pub fn stage(&mut self, bytes: &mut [u8], balancer: &Balancer) -> Result<Staged, Full> {
-        let mut space = self.space.clone();
+        let (mut space, mut pieces) = (self.space.clone(), self.pieces.clone());
         let placed = (balancer.services.iter())
             .map(|service| match self.services.get(&Arc::as_ptr(service).addr()) {
                 Some(placed) => Ok(Placed { is_new: false, ..placed.clone() }),
-                None => ServiceBlock::new(service, self.hz).write(bytes, &mut space),
+                None => ServiceBlock::new(service, self.hz).write(bytes, &mut space, &mut pieces),
             })
             .collect::<Result<Vec<_>, _>>()?;
         let (way_back, nat) = match &self.way_back {
@@ -136,7 +142,9 @@ impl Writer {
         };
         let directory = write_directory(bytes, &mut space, balancer, &placed, nat)?;
 
-        self.space = space;
+        let old_pieces =
+            pieces.retire_all_but(placed.iter().flat_map(|it| it.pieces.iter().copied()));
+        (self.space, self.pieces) = (space, pieces);
         let keys = balancer.services.iter().map(|service| Arc::as_ptr(service).addr());
         let mut old = std::mem::replace(&mut self.services, keys.zip(placed).collect());
         old.retain(|key, _| !self.services.contains_key(key));
@@ -145,7 +153,11 @@ impl Writer {
             self.way_back.replace((balancer.way_back.clone(), way_back.clone(), nat));
         let old_way_back =
             old_way_back.map(|(_, block, _)| block).filter(|block| *block != way_back);
-        let retired = old.into_values().map(|placed| placed.block).chain(old_way_back);
+        let retired = old
+            .into_values()
+            .flat_map(|placed| placed.blocks)
+            .chain(old_way_back)
+            .chain(old_pieces);
         Ok(Staged {
             root,
             retired: Retired(retired.chain(self.directory.replace(directory)).collect()),
@@ -185,7 +197,7 @@ fn write_directory(
     let links = LinkTables::new(&balancer.presence);
     const { assert!(size_of::<Directory>() as u64 <= BLOCK_ALIGN) };
     let head = BLOCK_ALIGN + links.size();
-    let block = space.take(head + index.size() + manifest.len() as u64)?;
+    let block = space.take(head + index.size() + manifest.len() as u64, Reach::Near)?;
 
     let lane = |service: usize, protocol| {
         let mut lanes = balancer.services[service].state.lanes.iter().zip(&services[service].lanes);
@@ -210,8 +222,6 @@ fn write_directory(
     put(bytes, block.start, &[directory]);
     Ok(block)
 }
-
-const CACHE_LINE: usize = 64;
 
 fn put<T: Pod>(bytes: &mut [u8], offset: u64, values: &[T]) {
     slice_mut(bytes, offset, values.len()).copy_from_slice(values);

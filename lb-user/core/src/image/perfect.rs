@@ -5,10 +5,10 @@ use std::cmp::Reverse;
 use bytemuck::{Pod, Zeroable};
 use lb_common::{
     flow::{Address, Family},
-    image::PerfectHash,
+    image::{Line, PerfectHash},
 };
 
-use super::{CACHE_LINE, put, slice_mut};
+use super::{put, slice_mut};
 use crate::table::hash_keys;
 
 pub(super) type Key = (Address, Family, u32);
@@ -77,7 +77,7 @@ impl Placement {
     /// With entries of type `T`, in whole cache lines.
     pub fn size<T>(&self) -> u64 {
         let size = self.entry_count() * size_of::<T>() + size_of_val(&*self.displacements);
-        size.next_multiple_of(CACHE_LINE) as u64
+        (size as u64).next_multiple_of(Line::SIZE)
     }
 
     /// Writes [`Placement::size`] bytes from `start`. `values` are in the order of the keys.

@@ -1,4 +1,4 @@
-//! What a service's block holds for its scheduler: the ladder, the weighings and the cycle.
+//! What a service needs for its scheduler: the ladder, the weighings and the cycle.
 
 use bytemuck::Zeroable;
 use lb_common::{
@@ -23,7 +23,7 @@ pub(super) struct ScheduleTables {
     columns: CounterId,
     ladder_lines: u64,
     weighings: Vec<Weighing>,
-    cycle: Vec<Number>,
+    pub cycle: Vec<Number>,
 }
 
 impl ScheduleTables {
@@ -56,23 +56,24 @@ impl ScheduleTables {
         self.ladder_lines * size_of::<Bucket>() as u64
     }
 
+    /// Without the cycle.
     pub fn size(&self) -> u64 {
-        self.ladder_size() + (size_of_val(&*self.weighings) + size_of_val(&*self.cycle)) as u64
+        self.ladder_size() + size_of_val(&*self.weighings) as u64
     }
 
-    /// Writes from `start`, and returns a schedule without `sticky`. The ladder is left for
+    /// Writes from `start`, and returns a schedule without `sticky`. The cycle must lie at `cycle`.
+    /// The ladder is left for
     /// [`Scheduler::rebuild_ladder`](lb_common::schedule::Scheduler::rebuild_ladder).
     pub fn write(
         &self,
         bytes: &mut [u8],
         start: u64,
+        cycle: u64,
         protocol: Protocol,
         is_lone: bool,
     ) -> Schedule {
         let weighings = start + self.ladder_size();
-        let cycle = weighings + size_of_val(&*self.weighings) as u64;
         put(bytes, weighings, &self.weighings);
-        put(bytes, cycle, &self.cycle);
         let is_counted = !is_lone && self.scheduler.counts_connections();
         Schedule {
             method: match self.scheduler {

@@ -7,7 +7,7 @@ use super::{
     Block, Full,
     links::{span, tag},
     put, slice_mut,
-    space::Space,
+    space::{Reach, Space},
 };
 use crate::network::{
     Mac,
@@ -16,7 +16,7 @@ use crate::network::{
 
 pub(super) fn size(way_back: &WayBack) -> u64 {
     let routes: usize = way_back.stretches.iter().map(Vec::len).sum();
-    (routes * size_of::<ReturnRoute>() + size_of_val(&*way_back.ports)).max(1) as u64
+    (routes * size_of::<ReturnRoute>() + size_of_val(&*way_back.ports)) as u64
 }
 
 pub(super) fn write(
@@ -24,7 +24,7 @@ pub(super) fn write(
     space: &mut Space,
     way_back: &WayBack,
 ) -> Result<(Block, NatDirectory), Full> {
-    let block = space.take(size(way_back))?;
+    let block = space.take(size(way_back), Reach::Near)?;
     let mut offset = block.start;
     let routes = way_back.stretches.each_ref().map(|stretches| {
         let list = List { offset, count: stretches.len() as u32 };

@@ -1,6 +1,9 @@
 //! The counter map: what it holds, and which of its columns are in use.
 
-use lb_common::counters::CounterId;
+use lb_common::{
+    counters::{Column, CounterId},
+    image::Number,
+};
 
 use super::ServiceState;
 
@@ -24,13 +27,14 @@ pub trait Counts {
 
 pub struct Columns {
     used: Vec<bool>,
-    /// Where to look on from, for single columns and for runs.
-    searched: [usize; 2],
+    /// Where to look on from, for a single column and for a service's run.
+    next_single: usize,
+    next_run: usize,
 }
 
 impl Columns {
     pub fn used_by<'a>(services: impl IntoIterator<Item = &'a ServiceState>) -> Self {
-        let mut columns = Self { used: Vec::new(), searched: [0; 2] };
+        let mut columns = Self { used: Vec::new(), next_single: 0, next_run: 0 };
         columns.mark(0, CounterId::HOST_COLUMNS as usize);
         for service in services {
             columns.mark(service.counters().0 as usize, CounterId::SERVICE_COLUMNS as usize);
@@ -52,16 +56,26 @@ impl Columns {
         (0..self.used.len()).filter(is_new).map(|column| CounterId(column as u32))
     }
 
-    /// Takes `length` free columns in a row, and returns the first.
-    pub(crate) fn take(&mut self, length: u32) -> u32 {
-        let (kind, length) = (usize::from(length > 1), length as usize);
-        let mut first = self.searched[kind];
-        while (first..first + length).any(|column| self.is_used(column)) {
-            first += length;
+    /// Takes a service's own columns, where those of its `backends` can follow them.
+    pub(crate) fn take_for_service(&mut self, backends: usize) -> u32 {
+        let own = CounterId::SERVICE_COLUMNS as usize;
+        while let Some(used) = (self.next_run..).take(own + backends).find(|it| self.is_used(*it)) {
+            self.next_run = used + 1;
         }
-        self.searched[kind] = first;
-        self.mark(first, length);
-        first as u32
+        self.mark(self.next_run, own);
+        self.next_run as u32
+    }
+
+    pub(crate) fn take_for_backend(&mut self, service: u32, number: Number) -> u32 {
+        let mut column = CounterId(service).backend(Column::usual(number)).0 as usize;
+        if self.is_used(column) {
+            while self.is_used(self.next_single) {
+                self.next_single += 1;
+            }
+            column = self.next_single;
+        }
+        self.mark(column, 1);
+        column as u32
     }
 
     fn is_used(&self, column: usize) -> bool {

@@ -19,9 +19,11 @@ impl Balancer {
     #[must_use]
     pub fn follow_peers(&self, news: &PeerNews, now: Now) -> Self {
         let (mut next, mut columns) = (self.clone(), None);
-        let mut take_column = || {
+        let mut take_column = |service, number| {
             let states = self.services.iter().map(|service| &service.state);
-            columns.get_or_insert_with(|| Columns::used_by(states)).take(1)
+            columns
+                .get_or_insert_with(|| Columns::used_by(states))
+                .take_for_backend(service, number)
         };
         for service in &mut next.services {
             let guests = news.guests.get(&service.state.name);
@@ -47,7 +49,12 @@ impl Service {
     }
 
     /// A guest is like a backend that has been removed: it takes no new flows, and keeps the rest.
-    fn host(&mut self, guests: &Guests, take_column: &mut impl FnMut() -> u32, now: Now) {
+    fn host(
+        &mut self,
+        guests: &Guests,
+        take_column: &mut impl FnMut(u32, Number) -> u32,
+        now: Now,
+    ) {
         let known = self.numbers_by_endpoint();
         let members = &mut self.state.members;
         for member in members.iter_mut().flatten() {
@@ -60,7 +67,8 @@ impl Service {
                 return;
             }
             let backend = BackendConfig::at(endpoint.address, endpoint.port);
-            let mut member = Member::new(&backend, take_column(), now);
+            let mut member =
+                Member::new(&backend, take_column(self.state.counters, Number(number as u16)), now);
             member.name = guest.name.clone();
             member.leaving = Some(guest.leaving.unwrap_or(now.moment));
             (member.removed, member.is_used_by_peer) = (Some(self.state.setup.clone()), true);

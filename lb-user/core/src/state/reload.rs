@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use lb_common::{counters::CounterId, image::Number, key::REDIS_SLOTS};
+use lb_common::{image::Number, key::REDIS_SLOTS};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
@@ -214,15 +214,16 @@ impl<'a> Reload<'a> {
             return Err(ReloadError::Breaks { service: config.name.clone(), key });
         }
         let continued = old.filter(|_| broken_by.is_none());
-        let (members, numbers) = self.members(config, old)?;
+        let counters = match old {
+            Some(old) => old.counters,
+            None => self.columns.take_for_service(config.backends.len()),
+        };
+        let (members, numbers) = self.members(config, old, counters)?;
         let state = ServiceState {
             name: config.name.as_str().into(),
             listens: config.listens.iter().map(|listen| listen.value).collect(),
             setup: Arc::new(Setup::of(config)),
-            counters: match old {
-                Some(old) => old.counters,
-                None => self.columns.take(CounterId::SERVICE_COLUMNS),
-            },
+            counters,
             members,
             lanes: self.lanes(config, continued),
             sticky_lane: (config.sticky).map(|_| {
@@ -248,6 +249,7 @@ impl<'a> Reload<'a> {
         &mut self,
         config: &ServiceConfig,
         old: Option<&ServiceState>,
+        counters: u32,
     ) -> Result<(Vec<Option<Member>>, Vec<Number>), ReloadError> {
         let mut members = old.map_or(vec![None], |old| old.members.clone());
         let old_members = || old.into_iter().flat_map(ServiceState::members);
@@ -268,8 +270,9 @@ impl<'a> Reload<'a> {
             if members.len() <= number.index() {
                 members.push(None);
             }
-            let member = members[number.index()]
-                .get_or_insert_with(|| Member::new(backend, self.columns.take(1), self.now));
+            let member = members[number.index()].get_or_insert_with(|| {
+                Member::new(backend, self.columns.take_for_backend(counters, number), self.now)
+            });
             member.name = backend.name.as_str().into();
             (member.weight, member.id) = (backend.weight, backend.id);
             member.host = backend.origin.as_ref().and_then(Question::host).cloned();

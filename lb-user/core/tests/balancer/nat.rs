@@ -102,6 +102,10 @@ impl Nat {
     }
 }
 
+fn is_quiet(tcp: &Signals) -> bool {
+    !tcp.has(SYN | FIN | RST)
+}
+
 impl View<'_> {
     pub fn request(&self, outside: &Flow, tcp: Signals) -> Result<Translation, DropReason> {
         let (image, table) = (&self.image, &self.table);
@@ -116,6 +120,9 @@ impl View<'_> {
         };
         let request =
             Request { image, directory, lane, outside, tcp: &tcp, wish: Number::NONE, table };
+        if let Some((inside, _)) = request.steady().filter(|_| is_quiet(&tcp)) {
+            return Ok(Translation { flow: inside, ..out });
+        }
         if request.follow(&mut out).is_none() && tcp.is_syn() {
             let mut search = Search::default();
             request.begin(&mut search)?;
@@ -133,8 +140,14 @@ impl View<'_> {
             offer: Offer::default(),
             effect: Effect::default(),
         };
-        let reply = Reply::look(&self.image, self.image.directory()?, TCP, &self.table, &mut out)?;
-        reply.follow(&tcp, self.image.directory().unwrap(), &self.table, &mut out.effect);
+        let (directory, acknowledged) = (self.image.directory()?, Some(tcp.acknowledged));
+        let steady =
+            Reply::steady(&self.image, directory, (inside, TCP), acknowledged, &self.table);
+        if let Some((_, outside)) = steady.filter(|_| is_quiet(&tcp)) {
+            return Some(outside);
+        }
+        let reply = Reply::look(&self.image, directory, TCP, &self.table, &mut out)?;
+        reply.follow(&tcp, directory, &self.table, &mut out.effect);
         Some(out.flow)
     }
 

@@ -9,10 +9,10 @@ use std::{
 
 use bytemuck::Zeroable;
 use lb_common::{
-    choose::{Packet, choose, look, steer},
+    choose::{Packet, follow, look, steer},
     flow::{Address, Family, Flow, Ports, Segment},
-    hash::FlowHash,
-    image::{Backend, Header, Image, Lane, Number, Route, Table},
+    hash::{FlowHash, scale},
+    image::{Backend, Header, Image, Lane, Route, Table},
     quic,
     schedule::Scheduler,
     tunnel::Tunnel,
@@ -245,14 +245,17 @@ impl Rig {
         let (image, packet) = (self.memory.bytes(), Sent(tuple, segment));
         let (lane, flow, world) = (self.lane(tuple)?, packet.flow(), &self.world);
         let hash = lane.hash(image.directory()?, packet.client());
-        let mut number = choose(&image, &lane, hash, &packet, world)?;
-        if lane.schedules() && number == Number::NONE {
-            let scheduler = Scheduler::of(&image, &lane, world)?;
-            let pick = |current| scheduler.pick(&flow, current, world);
-            let effect;
-            (number, effect) = steer(&image, &lane, hash, &packet, world, pick);
-            scheduler.settle(&flow, effect, world);
-        }
+        let known = match lane.is_simple() {
+            true => lane.owner(&image, scale(hash, lane.size)),
+            false => follow(&image, &lane, hash, &packet, world),
+        };
+        let number = known.unwrap_or_else(|| {
+            let scheduler = Scheduler::of(&image, &lane, world).filter(|_| lane.schedules());
+            let pick = |current| scheduler.as_ref().unwrap().pick(&flow, current, world);
+            let (number, effect) = steer(&image, &lane, hash, (&flow, segment), world, pick);
+            scheduler.inspect(|scheduler| scheduler.settle(&flow, effect, world));
+            number
+        });
         address_of(lane.backend(&image, number)?)
     }
 
@@ -264,7 +267,7 @@ impl Rig {
     /// The backend that a QUIC packet names, if any.
     pub fn named_by(&self, tuple: Tuple, payload: &[u8]) -> Option<IpAddr> {
         let (image, lane) = (self.memory.bytes(), self.lane(tuple)?);
-        let number = quic::named(payload, 0, payload.len() as u32, &image, &lane);
+        let number = quic::named(payload, 0, payload.len() as u32, &image, &lane)?;
         address_of(lane.backend(&image, number)?)
     }
 

@@ -3,4 +3,4 @@
 mod mss;
 mod setup;
 mod tunnels;
-mod uploads;
+pub mod uploads;

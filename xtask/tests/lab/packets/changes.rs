@@ -119,18 +119,24 @@ fn the_program_follows_a_moving_slots_rules() -> Result<()> {
 #[test]
 fn the_most_slots_allowed_are_served() -> Result<()> {
     const SERVICES: u16 = 286;
+    // Each table has a size of its own, or the image would hold only one.
+    let is_prime = |number: &u32| (2..1024).all(|divisor| !number.is_multiple_of(divisor));
+    let sizes = Vec::from_iter((2..1 << 20).rev().filter(is_prime).take(SERVICES.into()));
     let one = |port: u16, backends| {
         let listen = format!(
             "'192.0.2.10:{port}', '192.0.2.10:{port}/udp', '192.0.2.11:{0}0-{0}9'",
             port + 1
         );
-        service(&format!("s{port}"), &listen, "ipip", backends) + "table_size = 1048573\n"
+        service(&format!("s{port}"), &listen, "ipip", backends)
+            + &format!("table_size = {}\n", sizes[usize::from(port - 1)])
     };
     let all = |last| {
         (1..SERVICES).map(|port| one(port, "'10.2.0.1'")).collect::<String>() + &one(SERVICES, last)
     };
     let mut bench = Bench::new(&all("'10.2.0.2'"))?;
-    assert_eq!(bench.program.0.info()?.name(), b"turnout_paged");
+    let maps = bench.program.0.info()?.map_ids()?.unwrap_or_default();
+    let mut maps = maps.into_iter().flat_map(aya::maps::MapInfo::from_id);
+    assert!(maps.any(|map| map.name() == b"image" && map.max_entries() > 1));
     bench.reload(&all("'10.2.0.3'"))?;
 
     let in_range = frame(Kind::Syn, client(Family::V4, 1), "192.0.2.11:2875".parse()?, &[]);

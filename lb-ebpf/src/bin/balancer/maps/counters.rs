@@ -32,9 +32,7 @@ pub fn count(id: CounterId, packets: u32, bytes: u32) {
     }
 }
 
-pub struct SharedBoard<M>(pub M);
-
-impl<M: Mapped> Board for SharedBoard<M> {
+impl Board for Mapped {
     #[inline(always)]
     fn random(&self) -> u32 {
         random()
@@ -48,6 +46,6 @@ impl<M: Mapped> Board for SharedBoard<M> {
     #[inline(always)]
     fn rung(&self, offset: u64) -> Option<&Bucket> {
         // SAFETY: it lies within the image, and a ladder is only ever accessed as shared words.
-        self.0.pointer(offset).map(|line| unsafe { &*line })
+        Some(unsafe { &*self.pointer(offset) })
     }
 }

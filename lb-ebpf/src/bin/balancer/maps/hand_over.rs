@@ -31,6 +31,8 @@ struct Entry {
 #[derive(Clone, Copy)]
 pub enum Stage {
     Rare,
+    Steer,
+    Steady,
     Translate,
     Open,
 }

@@ -17,10 +17,10 @@ use aya_ebpf::{
     helpers::bpf_get_prandom_u32,
     macros::btf_map,
 };
-pub use counters::{SharedBoard, count};
+pub use counters::count;
 pub use hand_over::{Stage, jump, send_to_controller};
-pub use image::{Flat, Mapped, Paged};
-use lb_common::key::Window;
+pub use image::Mapped;
+use lb_common::{hints::usually, key::Window};
 pub use tables::{FlowTable, Translations, fragment_cell};
 pub use tenure::{is_fenced, tenure};
 pub use time::{Rationed, may_send, now, publish_clock};
@@ -66,7 +66,13 @@ where
 {
     const { assert!(size_of::<T>() == size_of::<Words>()) };
     // SAFETY: the sizes agree, and `SharedWords` may be changed by others at any time.
-    map.get_ptr(index).map(|value| unsafe { &*value.cast() })
+    value(map, index).map(|value| unsafe { &*value.cast() })
+}
+
+#[inline(always)]
+fn value<T, const N: usize>(map: &Array<T, N>, index: u32) -> Option<*const T> {
+    let value = map.get_ptr(index);
+    usually(value.is_some()).and(value)
 }
 
 /// This CPU's value. Only one caller at a time may hold it, and it holds what the last

@@ -16,10 +16,5 @@ pub fn tenure() -> Option<&'static Tenure> {
 /// Whether the other members may have gone on to another primary by now.
 #[inline(always)]
 pub fn is_fenced(lane: &Lane) -> bool {
-    lane.has(Lane::LEASED) && !is_leased()
-}
-
-#[inline(never)]
-fn is_leased() -> bool {
-    tenure().is_some_and(|tenure| ticks() < tenure.deadline.load())
+    lane.has(Lane::LEASED) && tenure().is_none_or(|tenure| ticks() >= tenure.deadline.load())
 }

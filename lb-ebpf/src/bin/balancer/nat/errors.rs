@@ -52,7 +52,11 @@ pub fn translate(
     if backend.mtu == 0 || write::<2>(frame, scratch).is_none() {
         return Some(drop(frame, scratch.nat.error.counters, DropReason::NoRoute));
     }
-    count(backend.counter, 1, frame.length().wrapping_sub(ETHERNET));
+    count(
+        scratch.nat.error.counters.backend(backend.column),
+        1,
+        frame.length().wrapping_sub(ETHERNET),
+    );
     Some(leave(frame, &backend.exit, backend.tag))
 }
 

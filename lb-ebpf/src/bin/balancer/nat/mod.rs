@@ -5,8 +5,7 @@
 //!        +-> a flow's inside tuple ---------------------------> rewrite -> route to the client
 //! ```
 //!
-//! It is a program of its own, which the balancer jumps to with the packets that it does not
-//! forward itself. It is compiled once for both families.
+//! It is a program of its own for all that is not [`steady`], compiled once for both families.
 
 mod errors;
 mod open;
@@ -14,6 +13,7 @@ mod options;
 mod replies;
 mod retry;
 mod rewrite;
+mod steady;
 
 use lb_common::{
     counters::{CounterId, DropReason},
@@ -25,6 +25,7 @@ use lb_common::{
 };
 pub use open::open;
 use rewrite::{Direction, can_become, rewrite};
+pub use steady::steady;
 
 use crate::{
     answer,
@@ -48,8 +49,8 @@ pub struct Work {
 
 /// `None` for a packet that is none of NAT's.
 #[inline(always)]
-pub fn translate<M: Mapped>(frame: Frame) -> Option<Action> {
-    let (image, scratch) = (&M::open()?, maps::scratch()?);
+pub fn translate(frame: Frame) -> Option<Action> {
+    let (image, scratch) = (&Mapped::open()?, maps::scratch()?);
     let (directory, tries_left) = (image.directory()?, scratch.nat.tries_left.take());
     if scratch.reading == Reading::Error {
         return errors::translate(frame, image, directory, scratch);
@@ -61,9 +62,9 @@ pub fn translate<M: Mapped>(frame: Frame) -> Option<Action> {
             return Some(expire(frame, lane.counters, &scratch.packet));
         }
         steer::wish(frame, image, directory, lane, scratch);
-        let Scratch { packet, wish, out, subject, .. } = scratch;
+        let Scratch { packet, wish, out, .. } = scratch;
         if let Some(backend) = request(image, directory, lane, packet, *wish).follow(out) {
-            steer::settle::<M>(frame, lane, &packet.flow, out.effect, subject);
+            steer::settle(frame, lane, &packet.flow, out.effect);
             return Some(to_backend(frame, scratch, backend, lane));
         }
     }
@@ -113,19 +114,19 @@ fn to_backend(frame: Frame, scratch: &Scratch, backend: &Backend, lane: &Lane) -
     {
         return refused;
     }
-    count(backend.counter, frame.packets(), scratch.packet.length);
+    count(counters.backend(backend.column), frame.packets(), scratch.packet.length);
     leave(frame, &backend.exit, backend.tag)
 }
 
 #[inline(always)]
-fn reply<M: Mapped>(
+fn reply(
     frame: Frame,
-    image: &M,
+    image: &Mapped,
     directory: &Directory,
     reply: &Reply,
     scratch: &mut Scratch,
 ) -> Action {
-    let Scratch { packet, out, subject, .. } = scratch;
+    let Scratch { packet, out, .. } = scratch;
     let counters = reply.lane.counters;
     if packet.hop_limit <= 1 {
         return expire(frame, counters, packet);
@@ -134,7 +135,7 @@ fn reply<M: Mapped>(
     if staleness.is_none() {
         reply.follow(&packet.tcp, directory, &Translations, &mut out.effect);
     }
-    steer::settle::<M>(frame, reply.lane, &out.flow, out.effect, subject);
+    steer::settle(frame, reply.lane, &out.flow, out.effect);
     match staleness {
         Some(Stale::Refusal(again)) => return retry::send_again(frame, scratch, again, counters),
         Some(Stale::Handshake) => return drop(frame, counters, DropReason::NoFlow),

@@ -4,7 +4,7 @@ use core::hint::black_box;
 
 use lb_common::{
     counters::DropReason,
-    image::{Directory, Lane, Number, Route},
+    image::{Directory, Image, Lane, Number, Route},
     nat::{Offer, Search},
 };
 
@@ -12,7 +12,7 @@ use super::{options, request};
 use crate::{
     answer,
     frame::{Frame, checked_once},
-    maps::{self, Flat, Mapped, Paged, Stage},
+    maps::{self, Mapped, Stage},
     rare::lane_of,
     scratch::Scratch,
     verdict::{Action, answered, drop},
@@ -30,8 +30,8 @@ pub struct Opening {
 
 /// Gives the packet in the scratch a flow, and starts over with it.
 #[inline(always)]
-pub fn open<M: Mapped>(frame: Frame) -> Option<Action> {
-    let (image, Scratch { packet, wish, out, nat, .. }) = (M::open()?, maps::scratch()?);
+pub fn open(frame: Frame) -> Option<Action> {
+    let (image, Scratch { packet, wish, out, nat, .. }) = (Mapped::open()?, maps::scratch()?);
     let (tries_left, root) = (nat.tries_left.take().unwrap_or(TRIES), image.root()?);
     let directory = image.at::<Directory>(root)?;
     let lane =
@@ -50,7 +50,6 @@ pub fn open<M: Mapped>(frame: Frame) -> Option<Action> {
         let refusal = if rejects { answer::refusal(frame, packet) } else { None };
         return Some(answered(frame, refusal, dropped));
     }
-    let draw = if M::IS_FLAT { draw_flat } else { draw_paged };
     (0..black_box(Search::DRAWS)).find(|number| draw(frame, *number) != 0);
 
     // Anew, since the draws have written to it.
@@ -66,20 +65,12 @@ pub fn open<M: Mapped>(frame: Frame) -> Option<Action> {
 }
 
 checked_once! {
-    fn draw_flat(_frame, number) {
-        draw::<Flat>(number).unwrap_or(true).into()
+    fn draw(_frame, number) {
+        let draw = || {
+            let (image, Scratch { packet, wish, out, nat, .. }) = (Mapped::open()?, maps::scratch()?);
+            let Opening { root, lane, search } = &mut nat.opening;
+            Some(request(&image, image.at(*root)?, lane, packet, *wish).draw(number, search, out))
+        };
+        draw().unwrap_or(true).into()
     }
-}
-
-checked_once! {
-    fn draw_paged(_frame, number) {
-        draw::<Paged>(number).unwrap_or(true).into()
-    }
-}
-
-#[inline(always)]
-fn draw<M: Mapped>(number: u32) -> Option<bool> {
-    let (image, Scratch { packet, wish, out, nat, .. }) = (M::open()?, maps::scratch()?);
-    let Opening { root, lane, search } = &mut nat.opening;
-    Some(request(&image, image.at(*root)?, lane, packet, *wish).draw(number, search, out))
 }

@@ -6,7 +6,7 @@ use lb_common::{
     checksum::Sum,
     headers::Headers,
     nat::Offer,
-    repeat::{repeat, unknown},
+    verifier::{repeat, unknown},
 };
 
 use crate::{

@@ -12,6 +12,7 @@ use crate::{
     compose::{Fields, sum_bytes},
     frame::{ETHERNET, Frame},
     maps,
+    plain::Plain,
     scratch::Scratch,
 };
 
@@ -34,8 +35,29 @@ pub fn rewrite(frame: Frame, scratch: &Scratch, direction: Direction) -> Option<
     if packet.flow.family != out.flow.family {
         return change_family(frame, packet, &out.flow, id);
     }
-    rewrite_ip(frame, packet, &out.flow)?;
+    rewrite_ip(frame, &packet.flow, &out.flow)?;
     if packet.piece.is_fragment() { rewrite_id(frame, packet, id) } else { Some(()) }
+}
+
+/// For a plain packet whose sequence numbers stay, as does its family. On `None` it is unchanged.
+#[inline(always)]
+pub fn readdress<P: Plain>(frame: Frame, new: &Flow) -> Option<()> {
+    let packet = P::of(frame)?;
+    let (old, ports) = (&packet.flow(), packet.ports());
+    let new = &new.within(P::FAMILY);
+    if packet.protocol() == TCP {
+        let tcp = ports.at::<18>(0)?;
+        tcp.set::<16, _>(moved(tcp.get::<16, _>(), old, new).checksum());
+    } else {
+        let udp = ports.at::<8>(0)?;
+        match udp.get::<6, u16>() {
+            0 if P::FAMILY == Family::V6 => return None,
+            0 => {}
+            checksum => udp.set::<6, _>(moved(checksum, old, new).udp_checksum()),
+        }
+    }
+    ports.set::<0, _>(new.ports.0);
+    rewrite_ip(frame, old, new)
 }
 
 /// Whether a fragment can become one of `family`. A UDP checksum that is missing cannot be made
@@ -116,18 +138,17 @@ fn rewrite_udp(frame: Frame, packet: &Headers, new: &Flow) -> Option<()> {
 }
 
 #[inline(always)]
-fn rewrite_ip(frame: Frame, packet: &Headers, new: &Flow) -> Option<()> {
-    let hop_limit = packet.hop_limit - 1;
-    if new.family == Family::V4 {
+fn rewrite_ip(frame: Frame, old: &Flow, new: &Flow) -> Option<()> {
+    if old.family == Family::V4 {
         let ip = frame.at::<20>(ETHERNET)?;
         // The TTL is the low byte of its word, as words lie here.
-        let sum = Sum::of_checksum(ip.get::<10, _>()).without(1).readdressed(&packet.flow, new);
-        ip.set::<8, _>(hop_limit);
+        let sum = Sum::of_checksum(ip.get::<10, _>()).without(1).readdressed(old, new);
+        ip.set::<8, _>(ip.get::<8, u8>().wrapping_sub(1));
         ip.set::<10, _>(sum.checksum());
         ip.part::<12, 8>().set_words([new.client.0[0], new.service.0[0]]);
     } else {
         let ip = frame.at::<40>(ETHERNET)?;
-        ip.set::<7, _>(hop_limit);
+        ip.set::<7, _>(ip.get::<7, u8>().wrapping_sub(1));
         ip.part::<8, 16>().set_words(new.client.0);
         ip.part::<24, 16>().set_words(new.service.0);
     }

@@ -20,8 +20,10 @@ use crate::{
 };
 
 #[inline(always)]
-pub fn handle<M: Mapped>(frame: Frame) -> Action {
-    let (Some(image), Some(scratch)) = (M::open(), maps::scratch()) else { return pass(frame) };
+pub fn handle(frame: Frame) -> Action {
+    let (Some(image), Some(scratch)) = (Mapped::open(), maps::scratch()) else {
+        return pass(frame);
+    };
     let Some(directory) = image.directory() else { return pass(frame) };
     let image = &image;
     if claim::answer(frame, image, directory, scratch).is_some() {
@@ -40,7 +42,7 @@ pub fn handle<M: Mapped>(frame: Frame) -> Action {
                     return drop(frame, lane.counters, DropReason::Fenced);
                 }
                 Some(lane) => {
-                    serve::choose::<M>(frame, image, directory, lane, scratch).map(|b| (lane, b))
+                    serve::choose(frame, image, directory, lane, scratch).map(|b| (lane, b))
                 }
                 None => None,
             }

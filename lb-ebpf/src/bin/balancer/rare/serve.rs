@@ -19,31 +19,23 @@ use crate::{
 };
 
 #[inline(always)]
-pub fn choose<'a, M: Mapped>(
+pub fn choose<'a>(
     frame: Frame,
-    image: &'a M,
+    image: &'a Mapped,
     directory: &Directory,
     lane: &Lane,
     scratch: &mut Scratch,
 ) -> Option<&'a Backend> {
     steer::wish(frame, image, directory, lane, scratch);
-    let Scratch { packet, wish, subject, .. } = scratch;
+    let Scratch { packet, wish, .. } = scratch;
     if *wish != Number::NONE || lane.has(Lane::SPLITS) {
         return lane.backend(image, *wish);
     }
     if packet.piece.is_later() {
         return look(image, directory, lane, &packet.flow);
     }
-    let (packet, flow) = (&*packet, &packet.flow);
-    let hash = lane.hash(directory, packet.client());
-    let number = if lane.schedules() {
-        let pick = |current| steer::pick::<M>(frame, lane, flow, current, subject);
-        let (number, effect) = choose::steer(image, lane, hash, &packet, &FlowTable, pick);
-        steer::settle::<M>(frame, lane, flow, effect, subject);
-        number
-    } else {
-        choose::choose(image, lane, hash, &packet, &FlowTable)?
-    };
+    let flow = (&packet.flow, (&*packet).segment(lane.protocol));
+    let number = steer::by_flow(frame, image, directory, lane, flow);
     read::leave_for_later_fragments(scratch, number);
     lane.backend(image, number)
 }
@@ -84,6 +76,6 @@ pub fn deliver(
     if rewrite(frame, backend, family, length, flow_hash(directory, &packet)).is_none() {
         return drop(frame, counters, DropReason::NoHeadroom);
     }
-    count(backend.counter, frame.packets(), length);
+    count(counters.backend(backend.column), frame.packets(), length);
     send(frame, &backend.exit, backend.tag)
 }
