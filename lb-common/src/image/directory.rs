@@ -83,6 +83,17 @@ impl Directory {
         usually(listen.address.is(address, family)).map(|()| &listen.lane)
     }
 
+    #[inline(always)]
+    pub fn range_lane<'a>(
+        &self,
+        image: &'a impl Image,
+        address: &Address,
+        family: Family,
+        key: ListenKey,
+    ) -> Option<&'a Lane> {
+        self.address(image, address, family)?.lane(image, key)
+    }
+
     /// The lane that listens on this port, alone or in a range.
     #[inline(always)]
     pub fn any_lane<'a>(
@@ -93,7 +104,7 @@ impl Directory {
         key: ListenKey,
     ) -> Option<&'a Lane> {
         match self.lane(image, address, family, key) {
-            None => self.address(image, address, family)?.lane(image, key),
+            None => self.range_lane(image, address, family, key),
             lane => lane,
         }
     }

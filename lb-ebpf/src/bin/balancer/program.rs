@@ -6,6 +6,8 @@
 //!
 //! Any other leaves it at the step that fails, unchanged, for one of the further [`stages`].
 
+use core::hint::cold_path;
+
 use aya_ebpf::{macros::xdp, programs::XdpContext};
 use lb_common::{
     choose::{flow_hash, follow},
@@ -47,23 +49,32 @@ fn balance<P: Plain>(
     image: &Mapped,
     directory: &Directory,
 ) -> Option<Action> {
-    let lane = directory.lane(image, &packet.destination(), P::FAMILY, packet.listen_key())?;
-    if usually(lane.is_simple()).is_none() {
+    let lane = directory.lane(image, &packet.destination(), P::FAMILY, packet.listen_key());
+    let Some(lane) = lane.filter(|lane| lane.is_simple()) else {
+        cold_path();
         return balance_intricate::<P>(frame, lane);
-    }
+    };
     let length = packet.whole_length(lane.header_length)?;
     let hash = flow_hash(directory, &packet);
     let number = lane.owner(image, scale(hash, lane.size))?;
     forward::<P, true>(frame, image, lane, number, length, hash)
 }
 
-/// The same with a look at the flow table, the lease and every kind of tunnel. It starts from
+/// The same with port ranges, a look at the flow table, the lease and every kind of tunnel. It starts from
 /// nothing, so that the simple path need keep nothing for it.
 #[inline(always)]
-fn balance_intricate<P: Plain>(frame: Frame, lane: &Lane) -> Option<Action> {
-    usually(!lane.translates() && !lane.reads_payload() && !is_fenced(lane))?;
+fn balance_intricate<P: Plain>(frame: Frame, lane: Option<&Lane>) -> Option<Action> {
     let (image, packet) = (&Mapped::open()?, P::of(frame)?);
-    let (directory, length) = (image.directory()?, packet.whole_length(lane.header_length)?);
+    let directory = image.directory()?;
+    let lane = match lane {
+        Some(lane) => lane,
+        None => {
+            cold_path();
+            directory.range_lane(image, &packet.destination(), P::FAMILY, packet.listen_key())?
+        }
+    };
+    usually(!lane.translates() && !lane.reads_payload() && !is_fenced(lane))?;
+    let length = packet.whole_length(lane.header_length)?;
     let hash = flow_hash(directory, &packet);
     let by_client = lane.has(Lane::BY_CLIENT).then(|| lane.hash(directory, packet.client()));
     let number = follow(image, lane, by_client.unwrap_or(hash), &packet, &FlowTable)?;
