@@ -32,7 +32,7 @@ impl Named {
 pub fn named(frame: Frame, (at, length): (u32, u32), image: &impl Image, lane: &Lane) -> Named {
     let mut named = Named { backend: Number::NONE, key: Key(0) };
     if lane.has(Lane::READS_IDS) {
-        named.backend = quic::named(frame, at, length, image, lane).unwrap_or(Number::NONE);
+        named.backend = named_by_id(frame, at, length, image, lane);
     }
     if named.backend == Number::NONE
         && lane.has(Lane::READS_KEY)
@@ -45,6 +45,12 @@ pub fn named(frame: Frame, (at, length): (u32, u32), image: &impl Image, lane: &
         }
     }
     named
+}
+
+/// Not inlined, or NAT's stack would be too deep for Linux 6.1.
+#[inline(never)]
+fn named_by_id(frame: Frame, at: u32, length: u32, image: &impl Image, lane: &Lane) -> Number {
+    quic::named(frame, at, length, image, lane).unwrap_or(Number::NONE)
 }
 
 checked_once! {
