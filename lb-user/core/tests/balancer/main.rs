@@ -14,6 +14,7 @@ mod quic;
 mod rig;
 mod rules;
 mod scheduling;
+mod sharing;
 mod sync;
 mod wire;
 mod withdrawals;

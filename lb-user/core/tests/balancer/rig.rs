@@ -235,7 +235,7 @@ impl Rig {
         self.state().lanes.iter().all(|lane| lane.unsettled().is_empty())
     }
 
-    fn lane(&self, tuple: Tuple) -> Option<Lane> {
+    pub fn lane(&self, tuple: Tuple) -> Option<Lane> {
         let (image, flow) = (self.memory.bytes(), Sent(tuple, Segment::Data).flow());
         image.directory()?.lane_of(&image, &flow, tuple.protocol.number()).copied()
     }

@@ -60,6 +60,19 @@ fn each_kind_of_flood_leaves_a_quarter_for_the_other() {
 }
 
 #[test]
+fn in_a_flood_a_slot_that_is_not_moving_records_a_flow_from_its_ack() {
+    const ALWAYS: &str = "track = 'always'";
+    let mut rig = Rig::new(&file("'10.0.0.1'", ALWAYS));
+    assert_eq!(send_all(&rig, 0..20, Syn), [A; 20]);
+    send_all(&rig, 19..20, Data);
+    rig.wait(0);
+    assert_eq!((rig.census.entries, rig.world.failed_records.get()), (6 + 1, 0));
+
+    rig.reload(&file("'10.0.0.2'", ALWAYS));
+    assert_eq!(send_all(&rig, 18..20, Data), [A; 2]);
+}
+
+#[test]
 fn only_a_weak_entry_gives_way_and_only_after_ten_seconds() {
     let mut rig = moving("");
     send_all(&rig, 0..6, Syn);

@@ -1,0 +1,71 @@
+//! Services with the same backends share their slots and records, and nothing else.
+
+use std::net::IpAddr;
+
+use fastrand::Rng;
+use lb_common::{flow::Segment, image::Number};
+use lb_core::config::Protocol;
+
+use crate::rig::{Rig, Tuple};
+
+/// Each pool is the last bytes of its backends' addresses. No flow is recorded.
+fn file(pools: &[Vec<u8>]) -> String {
+    let service = |(nth, pool): (usize, &Vec<u8>)| {
+        let backends = Vec::from_iter(pool.iter().map(|host| format!("10.0.0.{host}")));
+        format!(
+            "[service.s{nth}]\nlisten = '192.0.2.{}:53/udp'\nforward = 'ipip'\ntable_size = 31\n\
+             idle_timeout = {{ udp = '0s' }}\nbackends = {backends:?}\n",
+            nth + 1
+        )
+    };
+    "max_flows = 8\n".to_owned() + &pools.iter().enumerate().map(service).collect::<String>()
+}
+
+fn to(service: usize, port: u16) -> Tuple {
+    let service = ([192, 0, 2, service as u8 + 1], 53).into();
+    Tuple { client: ([198, 51, 100, 1], port).into(), service, protocol: Protocol::Udp }
+}
+
+#[test]
+fn equal_pools_are_stored_once() {
+    let rig = Rig::new(&file(&[vec![1, 2, 3], vec![4, 5], vec![1, 2, 3]]));
+    let [first, other, same] = [0, 1, 2].map(|service| {
+        let lane = rig.lane(to(service, 1)).unwrap();
+        [lane.slots.offset(), lane.records.offset()]
+    });
+    assert_eq!(first, same);
+    assert!(first[0] != other[0] && first[1] != other[1]);
+}
+
+#[test]
+fn through_any_reloads_each_service_reaches_and_counts_its_own_backends() {
+    let mut random = Rng::with_seed(1);
+    let (mut pools, mut odd_columns) = (vec![vec![1]; 5], 0);
+    let mut rig = Rig::new(&file(&pools));
+    for _ in 0..200 {
+        let first = random.u8(1..3);
+        pools[random.usize(..5)] = (first..first + random.u8(1..4)).collect();
+        rig.reload(&file(&pools));
+        rig.wait(1);
+        for (nth, (pool, service)) in pools.iter().zip(rig.balancer.services()).enumerate() {
+            let send = |port| rig.send(to(nth, port), Segment::Datagram).unwrap();
+            let mut reached = Vec::from_iter((0..100).map(send));
+            reached.sort();
+            reached.dedup();
+            assert!(
+                reached.iter().copied().eq(pool.iter().map(|it| IpAddr::from([10, 0, 0, *it])))
+            );
+
+            let (lane, image) = (rig.lane(to(nth, 1)).unwrap(), rig.image());
+            let check = |number: Number, counter| {
+                let record = lane.backend(&image, number).unwrap();
+                assert_eq!(lane.counters.backend(record.column_at(number)), counter);
+                assert_eq!(lane.counters.backend(record.column), counter);
+                u32::from(record.has_odd_column)
+            };
+            odd_columns +=
+                service.state.members().map(|(n, it)| check(n, it.counter())).sum::<u32>();
+        }
+    }
+    assert!(odd_columns > 0);
+}
