@@ -15,10 +15,12 @@ pub struct Case {
     pub moving: bool,
     /// Whether Turnout gets the backends' packets. Katran sees none, and keeps the clients'.
     pub replies: bool,
+    /// Whether a program that only writes a fixed header takes Turnout's place.
+    pub bare: bool,
 }
 
 const fn case(name: &'static str, flows: u32, workload: Workload) -> Case {
-    Case { name, workload, flows, packets: 500_000, moving: false, replies: false }
+    Case { name, workload, flows, packets: 500_000, moving: false, replies: false, bare: false }
 }
 
 /// SYNs from new clients, but too few to fill the flow table.
@@ -50,19 +52,23 @@ const REDIS_KEY: &str = "hash = { until = ':' }\nscheduler = 'slots'";
 
 pub const CASES: &[Case] = &[
     case("hot", 1000, ONE),
+    Case { bare: true, ..case("bare", 1000, ONE) },
     case("million", 1_000_000, ONE),
     case("flood", 0, ONE),
     case("ipv6", 1000, Workload { family: Family::V6, ..ONE }),
     case("udp", 100_000, Workload { udp: true, ..ONE }),
     case("range", 1000, Workload { ports: "1-1000", ..ONE }),
+    case("l2", 1000, Workload { forward: "l2", ..ONE }),
     case("gue", 1000, Workload { forward: "gue", ..ONE }),
     case("gue-ipv6", 1000, Workload { forward: "gue", family: Family::V6, ..ONE }),
     case("gre", 1000, Workload { forward: "gre", ..ONE }),
     case("backends", 100_000, Workload { backends: 1000, ..ONE }),
     case("dozens", 100_000, Workload { services: 36, ..ONE }),
     case("services", 1_000_000, Workload { services: 500, ..ONE }),
+    case("distinct", 1_000_000, Workload { services: 500, backends: 97, ..ONE }),
     Case { moving: true, ..case("moving", 1_000_000, ONE) },
     case("tracked-hot", 1000, TRACKED),
+    case("tracked-ipv6", 1000, Workload { family: Family::V6, ..TRACKED }),
     case("tracked", 1_000_000, TRACKED),
     case("tracked-flood", 0, TRACKED),
     opening("tracked-new", TRACKED),
@@ -102,6 +108,8 @@ pub const CASES: &[Case] = &[
         Workload { udp: true, payload: Payload::Quic, ..with("quic_lb = { id_length = 2 }") },
     ),
     case("nat-hot", 1000, Workload::NAT),
+    case("nat-ipv6", 1000, Workload { family: Family::V6, ..Workload::NAT }),
+    case("dnat", 1000, Workload { forward: "dnat", ..ONE }),
     case("nat-million", 1_000_000, Workload::NAT),
     Case { replies: true, ..case("nat-replies", 1_000_000, Workload::NAT) },
     case("nat-flood", 0, Workload::NAT),

@@ -7,6 +7,7 @@ mod controller;
 mod katran;
 mod nat;
 mod packets;
+mod rare;
 mod reports;
 mod scale;
 mod source;
@@ -39,6 +40,7 @@ type Benchmark = fn() -> Result<()>;
 fn main() -> Result<()> {
     let args = Args::parse();
     let others: [(&str, Benchmark); _] = [
+        ("rare", rare::run),
         ("tables", tables::run),
         ("controller", controller::run),
         ("footprint", scale::footprint::run),

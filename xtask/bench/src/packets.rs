@@ -37,10 +37,14 @@ impl Case {
     fn measure(&self, katran: Option<&Path>) -> Result<Vec<f64>> {
         let Self { workload, flows, .. } = *self;
         let lab = MinimalLab::new()?;
+        if workload.forward == "l2" {
+            workload.put_backends_on_link(&lab.balancer)?;
+        }
         let turnout = Turnout::started(&lab.balancer, &workload.file(|_, _| 1))?;
         let own = lab.balancer.attached_program(INTERFACE)?;
+        let timed = if self.bare { &source::bare()? } else { own.0.fd()? };
         let mut subjects =
-            vec![Subject::new(None, workload)?, Subject::new(Some(own.0.fd()?), workload)?];
+            vec![Subject::new(None, workload)?, Subject::new(Some(timed), workload)?];
         if let Some(path) = katran {
             subjects.push(Subject::new(Some(&katran::load(path, &workload, flows)?), workload)?);
         }

@@ -35,6 +35,11 @@ fn object() -> Result<PathBuf> {
     Ok(compile::output_dir(&target_dir.join("bench")).join("source"))
 }
 
+/// A program that only writes a fixed tunnel header.
+pub fn bare() -> Result<ProgramFd> {
+    load(&mut Ebpf::load_file(object()?)?, "bare")
+}
+
 /// A program behind a packet source of its own.
 pub struct Subject {
     object: Ebpf,
@@ -87,14 +92,7 @@ impl Subject {
         let (client, service) = self.replies.map_or(template_ends(&self.workload), |it| it.ends);
         let mut frame = frame(kind, client, service, &self.workload.payload.template().0);
         self.begin(&mut frame, packets, flows)?;
-        let source: &Xdp = self.object.program(self.source).context("no source")?.try_into()?;
-        source.test_run(TestRunOptions {
-            data_in: Some(&frame),
-            repeat: packets,
-            ..TestRunOptions::new()
-        })?;
-
-        let script = self.end()?;
+        let script = self.run(&frame, packets)?;
         // The source does not see the last packet again.
         let expected = if self.forwards { u64::from(packets) - 1 } else { 0 };
         ensure!(
@@ -103,6 +101,28 @@ impl Subject {
             script.rewritten
         );
         Ok(script.nanoseconds_each(packets))
+    }
+
+    /// Sends one frame again and again, and returns nanoseconds per packet.
+    pub fn repeat(&mut self, frame: &[u8], packets: u32) -> Result<f64> {
+        let script = Script {
+            template: bytemuck::pod_read_unaligned(&frame[..TEMPLATE]),
+            length: frame.len() as u64,
+            end: packets.into(),
+            ..Script::zeroed()
+        };
+        self.script.set(0, bytemuck::cast::<_, ScriptWords>(script), 0)?;
+        Ok(self.run(frame, packets)?.nanoseconds_each(packets))
+    }
+
+    fn run(&mut self, frame: &[u8], packets: u32) -> Result<Script> {
+        let source: &Xdp = self.object.program(self.source).context("no source")?.try_into()?;
+        source.test_run(TestRunOptions {
+            data_in: Some(frame),
+            repeat: packets,
+            ..TestRunOptions::new()
+        })?;
+        self.end()
     }
 
     /// From now on, `send` repeats these IPv4 replies in order. They must all go to one address.

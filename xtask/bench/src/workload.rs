@@ -1,11 +1,12 @@
-//! Services and backends for the benchmarks. They lie behind the gateway, where nothing answers.
+//! Services and backends for the benchmarks. Nothing answers for them.
 
 use std::{
     fmt::Write,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
-use xtask::lab::{Family, INTERFACE};
+use anyhow::Result;
+use xtask::lab::{Family, INTERFACE, Node};
 
 pub const PORT: u16 = 80;
 /// Services share backends once this many are taken.
@@ -67,7 +68,7 @@ impl Workload {
     }
 
     pub fn is_nat(&self) -> bool {
-        self.forward == Self::NAT.forward
+        self.forward.ends_with("nat")
     }
 
     pub fn client(&self, nth: u32) -> IpAddr {
@@ -85,6 +86,19 @@ impl Workload {
 
     pub fn backend(&self, id: u32) -> IpAddr {
         self.address([10, 8, 0, 1], 0xfd0b, id)
+    }
+
+    /// They lie behind the gateway otherwise.
+    pub fn put_backends_on_link(&self, balancer: &Node) -> Result<()> {
+        let commands = (0..self.backends).map(|id| {
+            let (address, [.., high, low]) = (self.backend(id), id.to_be_bytes());
+            format!(
+                "route add {address} dev {INTERFACE}\n\
+                 neighbour add {address} dev {INTERFACE} lladdr 02:00:00:01:{high:x}:{low:x}\n"
+            )
+        });
+        balancer.write("/run/lab/neighbours", commands.collect::<String>())?;
+        balancer.run("ip -batch /run/lab/neighbours").map(drop)
     }
 
     pub fn file(&self, weight: impl Fn(u32, u32) -> u16) -> String {

@@ -6,6 +6,8 @@
 use lb_ebpf as _;
 
 #[cfg(target_arch = "bpf")]
+mod bare;
+#[cfg(target_arch = "bpf")]
 #[allow(unused, reason = "shared with the balancer, which uses the rest")]
 #[path = "../balancer/frame.rs"]
 mod frame;

@@ -74,6 +74,9 @@ pub fn write_packet(frame: Frame) -> Option<()> {
 
     let out = frame.head::<72>()?;
     out.set::<0, _>(script.template);
+    if script.services == 0 {
+        return Some(());
+    }
     if script.is_ipv6 != 0 {
         add(out.part::<34, 4>(), client);
         add(out.part::<50, 4>(), service);

@@ -19,6 +19,7 @@ pub struct Script {
     pub template: [u64; 9],
     pub length: u64,
     pub is_ipv6: u64,
+    /// With 0, the template goes as it is.
     pub services: u64,
     /// The bits of a flow's client that it adds to the first word of an IPv4 UDP payload.
     pub payload_bits: u64,
