@@ -151,7 +151,7 @@ impl<'a> Reply<'a> {
 
     /// With the outside flow. The record may have been replaced meanwhile.
     #[inline(always)]
-    pub(super) fn find(
+    pub fn find(
         image: &'a impl Image,
         directory: &Directory,
         (inside, protocol): (&Flow, u8),

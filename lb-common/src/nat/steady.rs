@@ -6,7 +6,7 @@
 use super::{Found, NatTable, Reply, Request};
 use crate::{
     flow::Flow,
-    image::{Backend, Directory, Image, Lane},
+    image::{Backend, Image, Lane},
     tracking::Tick,
 };
 
@@ -21,21 +21,13 @@ impl<'a, I: Image, T: NatTable> Request<'a, '_, I, T> {
     }
 }
 
-impl<'a> Reply<'a> {
-    /// With the outside flow. `acknowledged` is a TCP segment's.
+impl Reply<'_> {
+    /// `acknowledged` is a TCP segment's.
     #[inline(always)]
-    pub fn steady(
-        image: &'a impl Image,
-        directory: &Directory,
-        (inside, protocol): (&Flow, u8),
-        acknowledged: Option<u32>,
-        table: &'a impl NatTable,
-    ) -> Option<(Self, Flow)> {
-        let (reply, outside) = Self::find(image, directory, (inside, protocol), table)?;
-        let is_steady = !reply.lane.has(Lane::SPLITS)
-            && acknowledged.is_none_or(|number| !reply.is_far_ahead(number))
-            && reply.found.is_steady(reply.lane, table.now());
-        is_steady.then_some((reply, outside))
+    pub fn is_steady(&self, acknowledged: Option<u32>, table: &impl NatTable) -> bool {
+        !self.lane.has(Lane::SPLITS)
+            && acknowledged.is_none_or(|number| !self.is_far_ahead(number))
+            && self.found.is_steady(self.lane, table.now())
     }
 }
 

@@ -60,7 +60,7 @@ fn balance<P: Plain>(
     forward::<P, true>(frame, image, lane, number, length, hash)
 }
 
-/// The same with port ranges, a look at the flow table, the lease and every kind of tunnel. It starts from
+/// The same with port ranges, the flow table, the lease and every kind of tunnel. It starts from
 /// nothing, so that the simple path need keep nothing for it.
 #[inline(always)]
 fn balance_intricate<P: Plain>(frame: Frame, lane: Option<&Lane>) -> Option<Action> {

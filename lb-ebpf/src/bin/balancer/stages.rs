@@ -3,6 +3,7 @@
 //!
 //! ```text
 //! turnout -> steady -+-> steer ---------+-> rare
+//!                    |                  |
 //!                    +-> nat <-> open --+
 //! ```
 //!

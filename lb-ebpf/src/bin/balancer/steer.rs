@@ -5,6 +5,7 @@ use lb_common::{
     choose::{self, flow_hash},
     flow::{Flow, Segment},
     hash::scale,
+    hints::usually,
     image::{Directory, Image, Lane, Number},
     key::Key,
     schedule::{Effect, Scheduler},
@@ -16,6 +17,7 @@ use crate::{
     maps::{self, FlowTable, Mapped, count},
     payload,
     plain::{Plain, with_plain},
+    rare::pass_if_foreign,
     read::leave_for_later_fragments,
     scratch::Scratch,
     verdict::Action,
@@ -31,8 +33,10 @@ pub fn plain(frame: Frame) -> Option<Action> {
 fn balance<P: Plain>(packet: P, frame: Frame) -> Option<Action> {
     let image = &Mapped::open()?;
     let directory = image.directory()?;
-    let lane =
-        packet.lane(image, directory).filter(|it| !it.translates() && !maps::is_fenced(it))?;
+    let Some(lane) = packet.lane(image, directory) else {
+        return pass_if_foreign(packet, frame, image, directory);
+    };
+    usually(!lane.translates() && !maps::is_fenced(lane))?;
     let length = packet.whole_length(lane.header_length)?;
     let mut number = Number::NONE;
     if lane.reads_payload() {

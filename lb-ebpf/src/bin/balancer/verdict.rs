@@ -26,8 +26,13 @@ pub const CONSUMED: Action = XDP_DROP;
 /// Not ours, and as it came.
 #[inline(always)]
 pub fn pass(frame: Frame) -> Action {
-    tally(frame, CounterId::PASSED);
     restore_tag(frame);
+    pass_untagged(frame)
+}
+
+#[inline(always)]
+pub fn pass_untagged(frame: Frame) -> Action {
+    tally(frame, CounterId::PASSED);
     XDP_PASS
 }
 

@@ -140,10 +140,9 @@ impl View<'_> {
             offer: Offer::default(),
             effect: Effect::default(),
         };
-        let (directory, acknowledged) = (self.image.directory()?, Some(tcp.acknowledged));
-        let steady =
-            Reply::steady(&self.image, directory, (inside, TCP), acknowledged, &self.table);
-        if let Some((_, outside)) = steady.filter(|_| is_quiet(&tcp)) {
+        let directory = self.image.directory()?;
+        let (found, outside) = Reply::find(&self.image, directory, (inside, TCP), &self.table)?;
+        if is_quiet(&tcp) && found.is_steady(Some(tcp.acknowledged), &self.table) {
             return Some(outside);
         }
         let reply = Reply::look(&self.image, directory, TCP, &self.table, &mut out)?;

@@ -15,6 +15,7 @@ use crate::{
     frame::Frame,
     maps::{self, Mapped, Stage, Translations, count},
     plain::{Plain, with_plain},
+    rare::pass_if_foreign,
     verdict::Action,
 };
 
@@ -77,9 +78,12 @@ fn reply<P: Plain>(
     directory: &Directory,
 ) -> Option<Action> {
     let (inside, protocol) = (&packet.flow().reversed(), packet.protocol());
-    let acknowledged = packet.acknowledged();
-    let (reply, outside) =
-        Reply::steady(image, directory, (inside, protocol), acknowledged, &Translations)?;
+    let Some((reply, outside)) = Reply::find(image, directory, (inside, protocol), &Translations)
+    else {
+        cold_path();
+        return pass_if_foreign(packet, frame, image, directory);
+    };
+    usually(reply.is_steady(packet.acknowledged(), &Translations))?;
     usually(outside.family == P::FAMILY)?;
     let last = reply.found.record.route.load();
     let route = directory.nat.route_if_at(image, &outside.client, P::FAMILY, last)?;

@@ -11,6 +11,7 @@ use lb_common::{
     flow::Flow,
     image::{Directory, Image, Lane},
 };
+pub use unmatched::pass_if_foreign;
 
 use crate::{
     frame::Frame,

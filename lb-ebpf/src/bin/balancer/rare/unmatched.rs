@@ -3,7 +3,7 @@
 
 use lb_common::{
     counters::{CounterId, DropReason},
-    flow::Flow,
+    flow::{Flow, TCP, UDP},
     image::{Directory, Image},
     slow::Errand,
 };
@@ -11,9 +11,10 @@ use lb_common::{
 use crate::{
     answer,
     frame::Frame,
+    plain::Plain,
     scratch::{Reading, Scratch},
     slow,
-    verdict::{self, Action, CONSUMED, answered, drop, pass},
+    verdict::{self, Action, CONSUMED, answered, drop, pass, pass_untagged},
 };
 
 /// Whose a packet's destination is.
@@ -62,6 +63,21 @@ pub fn handle(
     let dropped = drop(frame, CounterId::HOST, reason);
     let refusal = if reading == Reading::Whole { answer::refusal(frame, packet) } else { None };
     answered(frame, refusal, dropped)
+}
+
+/// Spares the host's own TCP and UDP the rest, once neither a lane nor NAT has wanted them.
+#[inline(always)]
+pub fn pass_if_foreign(
+    packet: impl Plain,
+    frame: Frame,
+    image: &impl Image,
+    directory: &Directory,
+) -> Option<Action> {
+    let is_foreign = matches!(packet.protocol(), TCP | UDP)
+        && frame.replay().is_none()
+        && matches!(holder(image, directory, &packet.flow()), Holder::Other | Holder::Both);
+    is_foreign.then_some(())?;
+    Some(if directory.links.has_tags == 0 { pass_untagged(frame) } else { pass(frame) })
 }
 
 #[inline(never)]
