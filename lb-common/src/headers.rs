@@ -301,6 +301,16 @@ impl Headers {
         self.header_length_as(family) + u32::from(gains_header) * extension::FRAGMENT_LENGTH
     }
 
+    /// How long it may be as a packet of `family`, on a way with this `mtu`. An IPv4 sender need
+    /// not heed an error that asks for less than IPv6's least MTU, and Linux may not for UDP. What
+    /// it sends at that size must therefore pass any IPv6 hop (RFC 7915, 4.1).
+    #[inline(always)]
+    pub fn limit_as(&self, family: Family, mtu: u32) -> u32 {
+        let is_least =
+            family == Family::V6 && self.flow.family == Family::V4 && self.length <= IPV6_MIN_MTU;
+        if is_least && self.may_be_split() { mtu.min(IPV6_MIN_MTU) } else { mtu }
+    }
+
     /// Whether it is better split than refused with "too big": its sender allows that, has split
     /// it already, or could send no less (RFC 2473, 7.1).
     #[inline(always)]

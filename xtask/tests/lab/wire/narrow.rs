@@ -46,6 +46,8 @@ fn on_the_clients_side() -> Result<()> {
 fn large_datagrams_find_it_too() -> Result<()> {
     let (yard, payload) = (Yard::new()?, noise(9000));
     narrow_the_clients_way(&yard)?;
+    // Some kernels keep to this for UDP by themselves.
+    yard.backends[0].set_sysctl("ipv4/route/min_pmtu", NARROW)?;
     for mode in Mode::all() {
         let (Ends { client, server: socket }, backend) = (yard.ends(mode)?, server(&yard, mode));
         [backend, &yard.client].into_iter().try_for_each(forget_path_mtus)?;

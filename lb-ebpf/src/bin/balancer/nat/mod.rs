@@ -200,8 +200,9 @@ fn rewrite_to_fit(
     if !can_become(frame, packet, family) {
         return Err(drop(frame, counters, DropReason::Fragment));
     }
-    if packet.header_length_as(family) + packet.payload_length() > mtu.into() {
-        return Err(slow::oversize(frame, scratch, family, mtu.into(), counters));
+    let mtu = packet.limit_as(family, mtu.into());
+    if packet.header_length_as(family) + packet.payload_length() > mtu {
+        return Err(slow::oversize(frame, scratch, family, mtu, counters));
     }
     rewrite(frame, scratch, direction).ok_or_else(|| drop(frame, counters, DropReason::NoHeadroom))
 }
