@@ -10,6 +10,7 @@ pub mod capture;
 pub mod checksum;
 pub mod choose;
 pub mod counters;
+pub mod features;
 pub mod flow;
 pub mod fragments;
 pub mod hash;

@@ -56,7 +56,7 @@ impl Loaded {
         let dir = pins.new_map_set(before.map(|maps| &maps.dir))?;
         let built = MapSet::build(dir.clone(), change.balancer, before, kernel.hz());
         let switched = built.and_then(|(maps, writer)| {
-            let program = Program::load(&maps, change.balancer.config().has_nat())?;
+            let program = Program::load(&maps, change.balancer.config().features())?;
             let mut switch = || links.switch(&program, change, pins);
             match before {
                 Some(before) => hand_over(before, &maps, kernel, change, switch)?,

@@ -111,7 +111,7 @@ impl DataPlane {
     /// The same for any change of configuration.
     pub fn reconfigure(&mut self, before: &Balancer, change: &Change) -> Result<()> {
         let config = change.balancer.config();
-        let fits = self.loaded.program.has_nat == config.has_nat()
+        let fits = self.loaded.program.features.has(config.features())
             && self.links.suit(config, change.network)
             && self.loaded.maps.image.bytes().len() as u64 <= 4 * image::size_for(change.balancer);
         if fits {

@@ -15,6 +15,7 @@ use aya::{
 use aya_obj::programs::XdpAttachType;
 use lb_common::{
     capture::ENTRY_STAGE,
+    features::Features,
     image::{BLOCK_ALIGN, NEAR},
 };
 
@@ -34,16 +35,16 @@ pub struct Program {
     _diagnostics: Option<Diagnostics>,
     /// For the slow path to run.
     pub entry: Arc<Xdp>,
-    pub has_nat: bool,
+    pub features: Features,
 }
 
 impl Program {
-    pub fn load(maps: &MapSet, has_nat: bool) -> Result<Self> {
-        let loaded = Self::try_load(maps, has_nat).inspect(|_| crate::host::memory::give_back());
+    pub fn load(maps: &MapSet, features: Features) -> Result<Self> {
+        let loaded = Self::try_load(maps, features).inspect(|_| crate::host::memory::give_back());
         loaded.context("the kernel refused Turnout's XDP program")
     }
 
-    fn try_load(maps: &MapSet, has_nat: bool) -> Result<Self> {
+    fn try_load(maps: &MapSet, features: Features) -> Result<Self> {
         let is_paged = !maps.image.is_one_value();
         let near = if is_paged { NEAR } else { maps.image.bytes().len() as u64 - BLOCK_ALIGN };
         let (mask, is_paged) = (near - 1, u32::from(is_paged));
@@ -55,6 +56,7 @@ impl Program {
             // Only the reason for a refusal, and not each instruction before it.
             .verifier_log_level(VerifierLogLevel::STATS)
             .override_global("NEAR_MASK", &mask, true)
+            .override_global("FEATURES", &features.0, true)
             .override_global("IS_PAGED", &is_paged, true)
             .override_global("COUNTER_COLUMNS", &columns, true)
             .override_global("SHARED_ROW", &shared_row, true)
@@ -68,7 +70,7 @@ impl Program {
         let fd = load(&mut object, entry)?;
         let stages = object.map_mut(STAGES).context("no stages")?;
         ProgramArray::try_from(stages)?.set(ENTRY_STAGE, &fd, 0)?;
-        let stages = if has_nat {
+        let stages = if features.has(Features::NAT) {
             &["rare", "steer", "steady", "nat", "open"][..]
         } else {
             &["rare", "steer"]
@@ -82,7 +84,7 @@ impl Program {
         let pin = maps.dir.program(entry.info()?.id());
         entry.pin(&pin)?;
         let entry = Arc::new(open(&pin)?);
-        Ok(Self { fd, _diagnostics: Diagnostics::follow(&mut object)?, entry, has_nat })
+        Ok(Self { fd, _diagnostics: Diagnostics::follow(&mut object)?, entry, features })
     }
 }
 

@@ -7,14 +7,16 @@ use xtask::lab::{INTERFACE, MinimalLab, Turnout};
 /// Half of the verifier's limit.
 const MOST_INSTRUCTIONS: u32 = 500_000;
 
-/// `--log debug` makes the logging code reachable, so the verifier must follow it too.
+/// The services and `--log debug` make all code reachable, so the verifier must follow it.
 #[test]
 fn the_controllers_programs_need_under_half_the_limit() -> Result<()> {
     let lab = MinimalLab::new()?;
     let mut turnout = Turnout::new(&lab.balancer);
     turnout.write(&format!(
         "interface = '{INTERFACE}'\n[service.web]\nlisten = '192.0.2.10:80'\n\
-         forward = 'full-nat'\ncheck = 'none'\nbackends = ['10.2.0.11:8080']\n"
+         forward = 'full-nat'\ncheck = 'none'\nbackends = ['10.2.0.11:8080']\n\
+         scheduler = 'least-conn'\n[service.keyed]\nlisten = '192.0.2.10:53/udp'\n\
+         forward = 'ipip'\ncheck = 'none'\nbackends = ['10.2.0.11']\nhash = {{ until = ':' }}\n"
     ))?;
     turnout.start_with("--log debug")?;
 

@@ -1,6 +1,7 @@
 //! Datagrams that say themselves where they go: by a QUIC connection ID, or by a key.
 
 use lb_common::{
+    features::Features,
     image::{Image, Lane, Number},
     key::{Key, KeyRule},
     quic,
@@ -31,6 +32,9 @@ impl Named {
 #[inline(always)]
 pub fn named(frame: Frame, (at, length): (u32, u32), image: &impl Image, lane: &Lane) -> Named {
     let mut named = Named { backend: Number::NONE, key: Key(0) };
+    if !maps::is_loaded(Features::PAYLOADS) {
+        return named;
+    }
     if lane.has(Lane::READS_IDS) {
         named.backend = named_by_id(frame, at, length, image, lane);
     }

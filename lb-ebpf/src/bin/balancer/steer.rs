@@ -3,6 +3,7 @@
 
 use lb_common::{
     choose::{self, flow_hash},
+    features::Features,
     flow::{Flow, Segment},
     hash::scale,
     hints::usually,
@@ -160,6 +161,9 @@ fn current(image: &impl Image, directory: &Directory, lane: &Lane, flow: &Flow) 
 
 #[inline(always)]
 fn pick(frame: Frame, lane: &Lane, flow: &Flow, current: Number) -> Number {
+    if !maps::is_loaded(Features::SCHEDULES) {
+        return current;
+    }
     Subject::set(lane, flow);
     Number::from_low_bits(pick_for_subject(frame, current.0.into()))
 }
@@ -167,7 +171,7 @@ fn pick(frame: Frame, lane: &Lane, flow: &Flow, current: Number) -> Number {
 /// Does nothing unless the lane schedules.
 #[inline(always)]
 pub fn settle(frame: Frame, lane: &Lane, flow: &Flow, effect: Effect) {
-    if lane.schedules() && !effect.is_none() {
+    if maps::is_loaded(Features::SCHEDULES) && lane.schedules() && !effect.is_none() {
         Subject::set(lane, flow);
         settle_subject(
             frame,

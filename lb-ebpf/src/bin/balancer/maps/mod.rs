@@ -13,6 +13,7 @@ mod tenure;
 mod time;
 
 use aya_ebpf::{
+    Global,
     btf_maps::{Array, PerCpuArray},
     helpers::bpf_get_prandom_u32,
     macros::btf_map,
@@ -20,7 +21,7 @@ use aya_ebpf::{
 pub use counters::count;
 pub use hand_over::{Stage, jump, send_to_controller};
 pub use image::Mapped;
-use lb_common::{hints::usually, key::Window};
+use lb_common::{features::Features, hints::usually, key::Window};
 pub use tables::{FlowTable, Translations, fragment_cell};
 pub use tenure::{is_fenced, tenure};
 pub use time::{Rationed, may_send, now, publish_clock};
@@ -37,6 +38,14 @@ static BODY: PerCpuArray<[u32; BODY_WORDS], 1> = PerCpuArray::new();
 
 #[btf_map(name = "window")]
 static WINDOW: PerCpuArray<Window, 1> = PerCpuArray::new();
+
+#[unsafe(no_mangle)]
+static FEATURES: Global<u32> = Global::new(0x7475_00ff);
+
+#[inline(always)]
+pub fn is_loaded(feature: Features) -> bool {
+    Features(FEATURES.load()).has(feature)
+}
 
 #[inline(always)]
 pub fn window() -> Option<&'static mut Window> {

@@ -13,6 +13,7 @@ use std::{fmt, net::SocketAddr, sync::Arc};
 
 pub use backend::*;
 pub use check::*;
+use lb_common::features::Features;
 pub use listen::*;
 pub use location::*;
 pub use scheduling::*;
@@ -43,6 +44,18 @@ pub struct Config {
 impl Config {
     pub fn is_clustered(&self) -> bool {
         self.cluster.is_some()
+    }
+
+    pub fn features(&self) -> Features {
+        let needs = self.services.iter().flat_map(|service| {
+            [
+                service.forward.is_nat().then_some(Features::NAT),
+                service.schedules().then_some(Features::SCHEDULES),
+                (service.has_key() || service.quic_id_length.is_some())
+                    .then_some(Features::PAYLOADS),
+            ]
+        });
+        needs.flatten().collect()
     }
 
     pub fn has_nat(&self) -> bool {
