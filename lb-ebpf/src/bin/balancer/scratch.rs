@@ -5,7 +5,7 @@ use lb_common::{
     counters::DropReason, fragments::Datagram, headers::Headers, image::Number, nat::Translation,
 };
 
-use crate::{icmp::Problem, nat, steer};
+use crate::{icmp::Problem, nat, schedule};
 
 pub struct Scratch {
     pub reading: Reading,
@@ -23,7 +23,7 @@ pub struct Scratch {
     pub tag: u32,
     pub out: Translation,
     pub nat: nat::Work,
-    pub subject: steer::Subject,
+    pub subject: schedule::Subject,
 }
 
 /// How far a frame could be read.

@@ -3,23 +3,22 @@
 
 use lb_common::{
     choose::{self, flow_hash},
-    features::Features,
     flow::{Flow, Segment},
     hash::scale,
     hints::usually,
     image::{Directory, Image, Lane, Number},
     key::Key,
-    schedule::{Effect, Scheduler},
 };
 
 use crate::{
     forward::forward,
-    frame::{Frame, checked_once},
+    frame::Frame,
     maps::{self, FlowTable, Mapped, count},
     payload,
     plain::{Plain, with_plain},
     rare::pass_if_foreign,
     read::leave_for_later_fragments,
+    schedule::{pick, settle},
     scratch::Scratch,
     verdict::Action,
 };
@@ -78,22 +77,6 @@ pub fn by_flow(
     let (number, effect) = choose::steer(image, lane, hash, (flow, segment), &FlowTable, pick);
     settle(frame, lane, flow, effect);
     number
-}
-
-/// What the functions below work on, as they can be given no pointers.
-pub struct Subject {
-    lane: Lane,
-    flow: Flow,
-}
-
-impl Subject {
-    /// Not inlined, or the copies would pass through the caller's stack.
-    #[inline(never)]
-    fn set(lane: &Lane, flow: &Flow) {
-        if let Some(scratch) = maps::scratch() {
-            scratch.subject = Self { lane: *lane, flow: *flow };
-        }
-    }
 }
 
 /// Sets [`Scratch::wish`] for a datagram that chooses its own backend. It does so once, however
@@ -157,49 +140,4 @@ pub fn pick_for_packet(
 #[inline(never)]
 fn current(image: &impl Image, directory: &Directory, lane: &Lane, flow: &Flow) -> Number {
     lane.slot_of(image, directory, flow).map_or(Number::NONE, |slot| slot.current())
-}
-
-#[inline(always)]
-fn pick(frame: Frame, lane: &Lane, flow: &Flow, current: Number) -> Number {
-    if !maps::is_loaded(Features::SCHEDULES) {
-        return current;
-    }
-    Subject::set(lane, flow);
-    Number::from_low_bits(pick_for_subject(frame, current.0.into()))
-}
-
-/// Does nothing unless the lane schedules.
-#[inline(always)]
-pub fn settle(frame: Frame, lane: &Lane, flow: &Flow, effect: Effect) {
-    if maps::is_loaded(Features::SCHEDULES) && lane.schedules() && !effect.is_none() {
-        Subject::set(lane, flow);
-        settle_subject(
-            frame,
-            effect.joined.0.into(),
-            effect.left.0.into(),
-            effect.renewed.0.into(),
-        );
-    }
-}
-
-checked_once! {
-    fn pick_for_subject(_frame, current) {
-        let pick = || {
-            let (image, Subject { lane, flow }) = (Mapped::open()?, &maps::scratch()?.subject);
-            Some(Scheduler::of(&image, lane, &image)?.pick(flow, Number(current as u16), &FlowTable))
-        };
-        pick().map_or(current, |number| number.0.into())
-    }
-}
-
-checked_once! {
-    fn settle_subject(_frame, joined, left, renewed) {
-        let settle = || {
-            let (image, Subject { lane, flow }) = (Mapped::open()?, &maps::scratch()?.subject);
-            let [joined, left, renewed] = [joined, left, renewed].map(Number::from_low_bits);
-            let effect = Effect { joined, left, renewed };
-            Scheduler::of(&image, lane, &image).map(|it| it.settle(flow, effect, &FlowTable))
-        };
-        settle().is_some().into()
-    }
 }

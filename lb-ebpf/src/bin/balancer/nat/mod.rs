@@ -34,6 +34,7 @@ use crate::{
     icmp::Problem,
     maps::{self, Mapped, Stage, Translations, count},
     rare::lane_of,
+    schedule,
     scratch::{Reading, Scratch},
     slow, steer,
     verdict::{Action, CONSUMED, answered, drop},
@@ -64,7 +65,7 @@ pub fn translate(frame: Frame) -> Option<Action> {
         steer::wish(frame, image, directory, lane, scratch);
         let Scratch { packet, wish, out, .. } = scratch;
         if let Some(backend) = request(image, directory, lane, packet, *wish).follow(out) {
-            steer::settle(frame, lane, &packet.flow, out.effect);
+            schedule::settle(frame, lane, &packet.flow, out.effect);
             return Some(to_backend(frame, scratch, backend, lane));
         }
     }
@@ -135,7 +136,7 @@ fn reply(
     if staleness.is_none() {
         reply.follow(&packet.tcp, directory, &Translations, &mut out.effect);
     }
-    steer::settle(frame, reply.lane, &out.flow, out.effect);
+    schedule::settle(frame, reply.lane, &out.flow, out.effect);
     match staleness {
         Some(Stale::Refusal(again)) => return retry::send_again(frame, scratch, again, counters),
         Some(Stale::Handshake) => return drop(frame, counters, DropReason::NoFlow),
