@@ -26,7 +26,8 @@ const TOOLS: &[Tool] = &[
     Tool { program: "ip", apt: "iproute2", dnf: "iproute", pacman: "iproute2" },
     Tool { program: "ipvsadm", apt: "ipvsadm", dnf: "ipvsadm", pacman: "ipvsadm" },
     Tool {
-        program: "jsonschema",
+        // The system's own, as the test runs the system's Python.
+        program: "/usr/bin/jsonschema",
         apt: "python3-jsonschema",
         dnf: "python3-jsonschema",
         pacman: "python-jsonschema",
