@@ -32,7 +32,7 @@ pub struct Lane {
     pub counters: CounterId,
     /// How many backend records there are, counting [`Number::NONE`].
     pub backends: u16,
-    /// A slot takes `1 << slot_shift` bytes: as few as hold what the lane needs now.
+    /// A slot takes `1 << slot_shift` bits: as few as hold what the lane needs now.
     pub slot_shift: u8,
     /// An entry is renewed once in `1 << epoch_shift` ticks. Always even.
     pub epoch_shift: u8,
@@ -129,12 +129,12 @@ impl Lane {
 
     #[inline(always)]
     fn word_offset(&self, index: u32) -> u64 {
-        self.slots.offset() + u64::from(index.wrapping_shl(self.slot_shift.into()) & !3)
+        self.slots.offset() + u64::from(index.wrapping_shl(self.slot_shift.into()) / u32::BITS * 4)
     }
 
     #[inline(always)]
     fn part_of(&self, word: u32, index: u32) -> u32 {
-        word.wrapping_shr(index.wrapping_shl(self.slot_shift.into()) << 3) & self.slot_mask
+        word.wrapping_shr(index.wrapping_shl(self.slot_shift.into())) & self.slot_mask
     }
 
     /// The hash that picks a flow's slot. The service address takes no part, as all addresses of a
@@ -185,7 +185,7 @@ impl Lane {
     }
 }
 
-/// A settled slot is only its backend's number, so it may be stored in one or two bytes.
+/// A settled slot is only its backend's number, so it may be stored in fewer bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Slot(pub u32);
 

@@ -68,7 +68,10 @@ pub(super) fn estimate(service: &Service) -> u64 {
     let state = &service.state;
     let lane = |lane: &LaneState| {
         let records = state.members.len() * size_of::<Backend>() + 2 * BLOCK_ALIGN as usize;
-        (state.table.len() << slots::shift(state, lane)) + records + size_of_val(&*lane.unsettled)
+        // At least a byte a slot, as the room for them to move in follows from this.
+        (state.table.len() << slots::shift(state, lane).saturating_sub(3))
+            + records
+            + size_of_val(&*lane.unsettled)
     };
     let lines = state.members.len() + service.config.listens.len();
     (state.lanes.iter().map(lane).sum::<usize>() + lines * MANIFEST_LINE) as u64
@@ -93,7 +96,8 @@ impl<'a> ServiceBlock<'a> {
         let state = &self.service.state;
         let (mut layouts, mut pieces, mut clocks_length) = (Vec::new(), Vec::new(), 0);
         for lane in &state.lanes {
-            let piece = store.place(bytes, space, &slots::encode(state, lane), Reach::Far)?;
+            let words = slots::encode(state, lane);
+            let piece = store.place(bytes, space, bytemuck::cast_slice(&words), Reach::Far)?;
             let slots = SlotLayout { offset: piece.0, shift: slots::shift(state, lane) };
             let unsettled_count = lane.unsettled.len();
             layouts.push(LaneLayout { slots, unsettled: clocks_length, unsettled_count });

@@ -38,6 +38,21 @@ fn equal_pools_are_stored_once() {
 }
 
 #[test]
+fn slots_of_every_width_read_back() {
+    for backends in [1, 2, 3, 4, 15, 16, 255, 256] {
+        let pool = Vec::from_iter(
+            (0..backends).map(|nth| format!("10.0.{}.{}", nth / 200, nth % 200 + 1)),
+        );
+        let rig = Rig::new(&format!(
+            "[service.s]\nlisten = '192.0.2.1:53/udp'\nforward = 'ipip'\ntable_size = 1031\nbackends = {pool:?}"
+        ));
+        let (lane, image) = (rig.lane(to(0, 1)).unwrap(), rig.image());
+        let owners = (0..lane.size).map(|slot| lane.owner(&image, slot).unwrap());
+        assert!(owners.eq(rig.state().table.iter()), "{backends} backends");
+    }
+}
+
+#[test]
 fn through_any_reloads_each_service_reaches_and_counts_its_own_backends() {
     let mut random = Rng::with_seed(1);
     let (mut pools, mut odd_columns) = (vec![vec![1]; 5], 0);

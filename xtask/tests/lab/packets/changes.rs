@@ -122,12 +122,15 @@ fn the_most_slots_allowed_are_served() -> Result<()> {
     // Each table has a size of its own, or the image would hold only one.
     let is_prime = |number: &u32| (2..1024).all(|divisor| !number.is_multiple_of(divisor));
     let sizes = Vec::from_iter((2..1 << 20).rev().filter(is_prime).take(SERVICES.into()));
-    let one = |port: u16, backends| {
+    // With these, a slot takes a byte.
+    let idle =
+        String::from_iter((100..116).map(|n| format!("{{ address = '10.2.0.{n}', weight = 0 }},")));
+    let one = |port: u16, backend| {
         let listen = format!(
             "'192.0.2.10:{port}', '192.0.2.10:{port}/udp', '192.0.2.11:{0}0-{0}9'",
             port + 1
         );
-        service(&format!("s{port}"), &listen, "ipip", backends)
+        service(&format!("s{port}"), &listen, "ipip", &format!("{idle}{backend}"))
             + &format!("table_size = {}\n", sizes[usize::from(port - 1)])
     };
     let all = |last| {
