@@ -16,13 +16,18 @@ use crate::{
     workload::{ALL_BACKENDS, PORT, Workload},
 };
 
+pub const PROGRAM: &str = "balancer_ingress";
 const RING_SIZE: u32 = 65_537;
 
 /// Its connection table for CPU 0 gets room for all of `flows`.
 pub fn load(path: &Path, workload: &Workload, flows: u32) -> Result<ProgramFd> {
+    Ok(load_object(path, workload, flows)?.1)
+}
+
+pub fn load_object(path: &Path, workload: &Workload, flows: u32) -> Result<(Ebpf, ProgramFd)> {
     let mut object =
         Ebpf::load_file(path).with_context(|| format!("cannot load {}", path.display()))?;
-    let program = source::load(&mut object, "balancer_ingress")?;
+    let program = source::load(&mut object, PROGRAM)?;
     let mut take =
         |name: &str| object.take_map(name).with_context(|| format!("Katran has no {name}"));
 
@@ -58,7 +63,7 @@ pub fn load(path: &Path, workload: &Workload, flows: u32) -> Result<ProgramFd> {
             rings.set(service * RING_SIZE + slot, id + 1, 0)?;
         }
     }
-    Ok(program)
+    Ok((object, program))
 }
 
 fn array<V: Pod>(map: Map) -> Result<Array<MapData, V>> {

@@ -4,6 +4,7 @@ mod cases;
 mod checks;
 mod cluster;
 mod controller;
+mod cores;
 mod katran;
 mod nat;
 mod packets;
@@ -13,6 +14,7 @@ mod scale;
 mod source;
 mod sync;
 mod tables;
+mod veth;
 mod wire;
 mod workload;
 
@@ -27,31 +29,32 @@ use xtask::root;
 #[command(bin_name = "cargo xtask bench", args_override_self = true)]
 struct Args {
     /// Run only these: packet cases by name, `tables`, `controller`, `footprint`, `limits`,
-    /// `upheaval`, `many-flows`, `reports`, `checks`, `sync`, `cluster`
-    /// or `nat`
+    /// `upheaval`, `many-flows`, `reports`, `checks`, `sync`, `cluster`, `nat`, `veth` or `cores`
     names: Vec<String>,
     /// A prebuilt object of Katran's XDP balancer, to time beside Turnout
     #[arg(long, env = "KATRAN_OBJECT", value_name = "FILE")]
     katran: Option<std::path::PathBuf>,
 }
 
-type Benchmark = fn() -> Result<()>;
+type Benchmark<'a> = &'a dyn Fn() -> Result<()>;
 
 fn main() -> Result<()> {
     let args = Args::parse();
     let others: [(&str, Benchmark); _] = [
-        ("rare", rare::run),
-        ("tables", tables::run),
-        ("controller", controller::run),
-        ("footprint", scale::footprint::run),
-        ("limits", scale::limits::run),
-        ("upheaval", scale::upheaval::run),
-        ("many-flows", scale::flows::run),
-        ("reports", reports::run),
-        ("checks", checks::run),
-        ("nat", nat::run),
-        ("sync", sync::run),
-        ("cluster", cluster::run),
+        ("rare", &rare::run),
+        ("tables", &tables::run),
+        ("controller", &controller::run),
+        ("footprint", &scale::footprint::run),
+        ("limits", &scale::limits::run),
+        ("upheaval", &scale::upheaval::run),
+        ("many-flows", &scale::flows::run),
+        ("reports", &reports::run),
+        ("checks", &checks::run),
+        ("nat", &nat::run),
+        ("veth", &|| veth::run(args.katran.as_deref())),
+        ("cores", &cores::run),
+        ("sync", &sync::run),
+        ("cluster", &cluster::run),
     ];
     let known: Vec<_> =
         cases::CASES.iter().map(|case| case.name).chain(others.map(|o| o.0)).collect();

@@ -104,7 +104,11 @@ pub fn open_flows(subjects: &mut [Subject], flows: u32, with_katran: bool) -> Re
 }
 
 /// Establishes the source's flows in a NAT service, and returns a backend's packet of each.
-fn shake_hands(program: &AttachedProgram, workload: &Workload, flows: u32) -> Result<Vec<Packet>> {
+pub fn shake_hands(
+    program: &AttachedProgram,
+    workload: &Workload,
+    flows: u32,
+) -> Result<Vec<Packet>> {
     let open = |flow| {
         let (client, service) = source::ends(workload, flow);
         let syn = program.translate(&Packet::new(Transport::syn(0), client, service))?;

@@ -6,6 +6,7 @@ mod script;
 use std::{
     env,
     net::{IpAddr, SocketAddr},
+    ops::Range,
     path::PathBuf,
 };
 
@@ -17,7 +18,7 @@ use aya::{
 };
 use bytemuck::Zeroable;
 use script::{ANSWERS_LEFT, LONGEST_LIST, ListEntry, Offsets, Script};
-use xtask::lab::{Family, INTERFACE, Kind, Node, Packet, Transport, frame};
+use xtask::lab::{Family, INTERFACE, Kind, Node, Packet, Transport, frame, wait_until};
 
 use crate::{
     wire::Wire,
@@ -53,6 +54,10 @@ pub struct Subject {
     replies: Option<Replies>,
     /// Packets so far.
     pub position: u64,
+    /// Flows are drawn from those after so many.
+    pub skipped_flows: u32,
+    /// In nanoseconds of the monotonic clock.
+    pub latest_run: Range<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -82,6 +87,8 @@ impl Subject {
             forwards: program.is_some(),
             replies: None,
             position: 0,
+            skipped_flows: 0,
+            latest_run: 0..0,
         })
     }
 
@@ -143,11 +150,7 @@ impl Subject {
 
     /// Attaches one of the source's other programs, for as long as the link is kept.
     pub fn attach(&mut self, name: &str, node: &Node) -> Result<XdpLink> {
-        let program: &mut Xdp = self.object.program_mut(name).context("no program")?.try_into()?;
-        node.enter(|| {
-            let link = program.attach(INTERFACE, XdpMode::Driver)?;
-            Ok(program.take_link(link)?)
-        })
+        attach(&mut self.object, name, node)
     }
 
     /// Has `peer`, at the far end of `wire`, send `first` segments that each draw `answers` more.
@@ -166,15 +169,16 @@ impl Subject {
         frame[ANSWERS_LEFT] = answers;
         frame.resize(TEMPLATE, 0);
         self.begin(&mut frame, exchanges, flows)?;
-        wire.prompt(exchanges)?;
-        let script = self.end()?;
+        wire.prompt()?;
         // Two of the random flows may be the same, and the second then goes its own way.
         let expected = u64::from(exchanges) * (u64::from(answers) + 1);
-        ensure!(
-            script.position == script.end && script.delivered >= expected - expected / 1000,
-            "{} of {expected} packets were forwarded",
-            script.delivered
-        );
+        let (mut script, mut before) = (Script::zeroed(), 0);
+        wait_until("the frames have come to rest", || {
+            (before, script) = (script.delivered, self.end()?);
+            let is_over = script.position == script.end && script.delivered == before;
+            Ok(is_over && script.delivered >= expected - expected / 1000)
+        })
+        .with_context(|| format!("{} of {expected} packets were forwarded", script.delivered))?;
         Ok(script.nanoseconds_each(exchanges))
     }
 
@@ -191,6 +195,7 @@ impl Subject {
             services: workload.services.into(),
             payload_bits: workload.payload.template().1.into(),
             flows: flows.into(),
+            first_flow: u64::from(self.skipped_flows) + 1,
             listed: self.replies.map_or(0, |replies| replies.count as u64),
             position: self.position,
             end: self.position + u64::from(packets),
@@ -201,7 +206,7 @@ impl Subject {
 
     fn end(&mut self) -> Result<Script> {
         let script: Script = bytemuck::cast(self.script.get(&0, 0)?);
-        self.position = script.position;
+        (self.position, self.latest_run) = (script.position, script.started_ns..script.ended_ns);
         Ok(script)
     }
 }
@@ -220,6 +225,14 @@ fn template_ends(workload: &Workload) -> (SocketAddr, SocketAddr) {
 pub fn ends(workload: &Workload, flow: u32) -> (SocketAddr, SocketAddr) {
     let Offsets { client, port, service } = Offsets::of(flow.into(), workload.services);
     ((workload.client(client), FIRST_PORT + port).into(), (workload.service(service), PORT).into())
+}
+
+pub fn attach(object: &mut Ebpf, name: &str, node: &Node) -> Result<XdpLink> {
+    let program: &mut Xdp = object.program_mut(name).context("no program")?.try_into()?;
+    node.enter(|| {
+        let link = program.attach(INTERFACE, XdpMode::Driver)?;
+        Ok(program.take_link(link)?)
+    })
 }
 
 pub fn load(object: &mut Ebpf, name: &str) -> Result<ProgramFd> {

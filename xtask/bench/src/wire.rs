@@ -9,7 +9,7 @@ use xtask::lab::{Family, INTERFACE, MinimalLab};
 use crate::source::TEMPLATE;
 
 /// What a driver hands over at a time.
-const BATCH: u32 = 64;
+const BATCH: usize = 64;
 /// Fills a frame of the template's length.
 const PAYLOAD: usize = TEMPLATE - 14 - 20 - 8;
 
@@ -31,13 +31,10 @@ impl Wire {
         Ok(Self { macs: bytemuck::cast([near, far]), socket })
     }
 
-    /// Sends the gateway datagrams to turn into segments. Those reach the balancer in batches of
-    /// raw frames, as from a driver, and the calling CPU does all the work that follows.
-    pub fn prompt(&self, count: u32) -> Result<()> {
-        let batch = [0; BATCH as usize * PAYLOAD];
-        for sent in (0..count).step_by(BATCH as usize) {
-            self.socket.send(&batch[..BATCH.min(count - sent) as usize * PAYLOAD])?;
-        }
+    /// Sends the gateway a batch of datagrams to turn into segments. Those go round as raw frames,
+    /// as from a driver, and the calling CPU does all the work that follows.
+    pub fn prompt(&self) -> Result<()> {
+        self.socket.send(&[0; BATCH * PAYLOAD])?;
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
-//! Plays every client and backend on the far end of a link, on IPv4. A datagram comes back as
-//! the script's next segment, and a segment as its own answer. TCP checksums are left wrong.
+//! Plays every client and backend on the far end of a link, on IPv4. A segment comes back as
+//! its own answer. Once none is left to give, or if it is tunnelled or a datagram, it comes back as
+//! the script's next. TCP checksums are left wrong.
 #![allow(unsafe_code, reason = "a map value that only this CPU writes")]
 
 use aya_ebpf::{
@@ -19,6 +20,7 @@ use crate::{
 };
 
 const IPV4: u16 = Family::V4.ether_type();
+const IPIP: u8 = Family::V4.tunnelled();
 
 #[xdp(frags)]
 fn peer(context: XdpContext) -> u32 {
@@ -30,16 +32,18 @@ fn answer(frame: Frame) -> Option<u32> {
     let bytes = frame.head::<54>()?;
     match (bytes.get::<12, u16>(), bytes.get::<23, u8>()) {
         (IPV4, TCP) => {}
-        (IPV4, UDP) => return write_packet(frame).map(|()| XDP_TX),
+        (IPV4, UDP) => return begin_next(frame),
+        (IPV4, IPIP) => return count_delivery().and_then(|()| begin_next(frame)),
         _ => return None,
     }
     let flags = bytes.get::<47, u8>();
     if flags & RST != 0 {
-        return Some(XDP_DROP);
+        return begin_next(frame);
     }
-    // SAFETY: every segment is handled on the CPU that sent the first.
-    unsafe { (*SCRIPT.get_ptr_mut(0)?).delivered += 1 };
-    let Some(left) = bytes.get::<ANSWERS_LEFT, u8>().checked_sub(1) else { return Some(XDP_DROP) };
+    count_delivery()?;
+    let Some(left) = bytes.get::<ANSWERS_LEFT, u8>().checked_sub(1) else {
+        return begin_next(frame);
+    };
     bytes.set::<ANSWERS_LEFT, _>(left);
     // The last three of a whole connection are a FIN each way and an ACK.
     bytes.set::<47, _>(match (flags, left) {
@@ -56,6 +60,19 @@ fn answer(frame: Frame) -> Option<u32> {
     swap::<4, u32>(bytes.part::<26, 4>(), bytes.part::<30, 4>());
     swap::<2, u16>(bytes.part::<34, 2>(), bytes.part::<36, 2>());
     Some(XDP_TX)
+}
+
+#[inline(always)]
+fn begin_next(frame: Frame) -> Option<u32> {
+    let script = SCRIPT.get(0)?;
+    if script.position < script.end { write_packet(frame).map(|()| XDP_TX) } else { Some(XDP_DROP) }
+}
+
+#[inline(always)]
+fn count_delivery() -> Option<()> {
+    // SAFETY: every segment is handled on the CPU that sent the first.
+    unsafe { (*SCRIPT.get_ptr_mut(0)?).delivered += 1 };
+    Some(())
 }
 
 #[inline(always)]

@@ -68,7 +68,7 @@ pub fn write_packet(frame: Frame) -> Option<()> {
 
     let flow = match script.flows {
         0 => script.position,
-        flows => u64::from(scale(mix(mix(script.position)), flows as u32)) + 1,
+        flows => u64::from(scale(mix(mix(script.position)), flows as u32)) + script.first_flow,
     };
     let Offsets { client, port, service } = Offsets::of(flow, script.services as u32);
 

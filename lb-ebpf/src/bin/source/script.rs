@@ -25,6 +25,7 @@ pub struct Script {
     pub payload_bits: u64,
     /// How many flows to draw from. With 0, they are taken in order.
     pub flows: u64,
+    pub first_flow: u64,
     /// If not 0, packets are those of so many entries of the list, round and round.
     pub listed: u64,
     /// Packets so far, and where to stop.
