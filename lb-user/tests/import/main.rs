@@ -162,6 +162,8 @@ fn json_has_the_notes_apart() {
 #[test]
 fn bad_files_are_refused_with_the_place() {
     let deep = "a {".repeat(100_000);
+    let [commented, quoted] = ["a { # }\n", "a \"}\" {\n"].map(|line| line.repeat(100_000));
+    let defined = "$OPEN=a {\n".to_owned() + &"$OPEN\n".repeat(100_000);
     let endless = format!("{}s1000ms", u64::MAX);
     let doubling = "$A=xx\n".to_owned() + &"$A=$A$A\n".repeat(100) + "}";
     let many = (0..4097).map(|n| format!("listen s{n}\n bind :{}\n server a 10.0.0.1\n", n + 1));
@@ -177,6 +179,10 @@ fn bad_files_are_refused_with_the_place() {
         ),
         ("haproxy", &format!("listen a\n timeout client {endless}"), "is not a time"),
         ("nginx", &deep, "file:1: blocks are over 64 deep"),
+        ("nginx", &commented, "file:65: blocks are over 64 deep"),
+        ("nginx", &quoted, "file:65: blocks are over 64 deep"),
+        ("keepalived", &commented, "file:65: blocks are over 64 deep"),
+        ("keepalived", &defined, "file:66: blocks are over 64 deep"),
         ("haproxy", "bind :80", "file:1: is outside any section"),
         ("haproxy", "listen a\n bind ':80", "file:2: a ' is not closed"),
         ("haproxy", &many.collect::<String>(), "limit of 4096 services"),

@@ -116,16 +116,10 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Blocks are walked by recursion.
-pub fn refuse_deep_nesting(text: &Text, comment_marks: &[char]) -> Result<()> {
-    let mut depth = 0_usize;
-    for (at, line) in text.lines() {
-        for byte in line.bytes().filter(|_| !line.trim_start().starts_with(comment_marks)) {
-            depth = (depth + usize::from(byte == b'{')).saturating_sub((byte == b'}').into());
-            if depth > DEEPEST {
-                return Err(ConfigError::at(&at, format!("blocks are over {DEEPEST} deep")));
-            }
-        }
+/// Blocks are walked by recursion. `depth` counts the one that opens `at`.
+pub fn refuse_deep_nesting(depth: usize, at: &Location) -> Result<()> {
+    match depth {
+        ..=DEEPEST => Ok(()),
+        _ => Err(ConfigError::at(at, format!("blocks are over {DEEPEST} deep"))),
     }
-    Ok(())
 }

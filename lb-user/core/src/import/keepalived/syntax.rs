@@ -27,7 +27,6 @@ struct Parser {
 
 impl Parser {
     fn file(&mut self, reader: &mut Reader, text: Text) -> Result<Vec<Statement>> {
-        refuse_deep_nesting(&text, &['#', '!'])?;
         // The statements so far of the file, and of each block that is open.
         let (mut outer, mut inner) = (Vec::<Vec<Statement>>::new(), Vec::new());
         for (at, line) in text.lines() {
@@ -60,7 +59,10 @@ impl Parser {
                 }
                 match token {
                     // It may stand on a line of its own.
-                    Token::Open if !inner.is_empty() => outer.push(std::mem::take(&mut inner)),
+                    Token::Open if !inner.is_empty() => {
+                        outer.push(std::mem::take(&mut inner));
+                        refuse_deep_nesting(outer.len(), &at)?;
+                    }
                     Token::Close if let Some(mut around) = outer.pop() => {
                         around.last_mut().expect("it opened the block").block = inner;
                         inner = around;

@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use nginx_lint_parser::ast::Directive;
+use nginx_lint_parser::{ast::Directive, lexer_rowan::tokenize, syntax_kind::SyntaxKind};
 
 use crate::{
     config::ConfigError,
@@ -26,7 +26,7 @@ struct Parser<'a> {
 
 impl Parser<'_> {
     fn file(&mut self, reader: &mut Reader, text: Text) -> Result<Vec<Statement>> {
-        refuse_deep_nesting(&text, &['#'])?;
+        check_depth(&text)?;
         let parsed = nginx_lint_parser::parse_string(&text.text).map_err(|error| {
             let at = text.at(error.position().map_or(1, |position| position.line));
             ConfigError::at(&at, format!("is not nginx's syntax: {error}; try `nginx -t`"))
@@ -68,6 +68,20 @@ impl Parser<'_> {
         }
         Ok(statements)
     }
+}
+
+/// Before the parser, and by its own tokens, so that a brace in a comment or a quote is none.
+fn check_depth(text: &Text) -> Result<()> {
+    let (mut depth, mut line) = (0_usize, 1);
+    for (kind, token) in tokenize(&text.text) {
+        line += token.matches('\n').count();
+        depth = depth.saturating_sub((kind == SyntaxKind::R_BRACE).into());
+        if kind == SyntaxKind::L_BRACE {
+            depth += 1;
+            refuse_deep_nesting(depth, &text.at(line))?;
+        }
+    }
+    Ok(())
 }
 
 /// The parser parts a word at each variable, and nginx only at spaces.
