@@ -1,15 +1,16 @@
 //! Whatever a peer sends is read or refused, and a balancer that follows it stays whole.
 #![no_main]
 
+mod host;
+
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
-use lb_common::nat::Record;
 use lb_core::{
     config,
-    flows::{Sizes, Sweep, Tables, Translations},
+    flows::Sweep,
     image,
-    simulate::{Offline, World, empty},
+    simulate::{Offline, World},
     state::{Blueprint, Scope},
     sync::{
         Exchange, Store,
@@ -36,9 +37,8 @@ backends = '10.0.0.1'";
 // Each message follows a byte with its length.
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let blueprint = Arc::new(Blueprint::new(config::parse(FILE).unwrap(), None));
-    let sizes = Sizes::of(&blueprint.config).nat;
-    let records: Vec<_> = (0..sizes.records).map(|_| Record::default()).collect();
-    let (index, peer) = (empty(sizes.index_buckets()), ([10, 9, 0, 1], 7400).into());
+    let nat = host::NatTable::for_config(&blueprint.config);
+    let peer = ([10, 9, 0, 1], 7400).into();
     let mut host = Offline::start(&blueprint, World::default(), Zeroable::zeroed());
     let mut exchange = Exchange::new(0, &host.balancer, true, host.world.moment());
     exchange.set_peers(&[peer].into(), true);
@@ -53,14 +53,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         rest = after;
         host.world.now += 1;
         let (world, now) = (&host.world, host.world.moment());
-        let nat = Translations {
-            records: &records,
-            extensions: &[],
-            index: &index,
-            marks: &world.marks,
-            now,
-        };
-        let tables = Tables { tracked: world.flows(), nat, loads: &world.loads };
+        let tables = nat.tables(world);
         let header = image::header(host.memory.bytes()).unwrap();
         let store = Store { tables, header, clocks: world, counts: world };
         prelude.get_or_insert_with(|| {

@@ -30,7 +30,13 @@ pub fn run(args: &Args) -> Result<()> {
         // Sanitizers need nightly Rust, and the parsers have no `unsafe` for them to check.
         fuzz.args(["--sanitizer=none", "--features=libfuzzer", "--codegen-units=16"]);
         fuzz.arg("--target-dir").arg(&folder).arg(target).arg(corpus);
-        host::run(fuzz.arg("--").arg(format!("-max_total_time={}", args.seconds)))?;
+        // It writes only to the first folder.
+        fuzz.args(
+            Some(cargo::workspace().join("fuzz/seeds").join(target)).filter(|it| it.exists()),
+        );
+        host::run(
+            fuzz.args(["--", "-timeout=10"]).arg(format!("-max_total_time={}", args.seconds)),
+        )?;
     }
     Ok(())
 }

@@ -2,7 +2,6 @@
 //! connection or a check that drew such a port would be taken for clients' packets.
 
 use std::{
-    collections::BTreeSet,
     fs::{self, File},
     io::{self, Read},
     ops::RangeInclusive,
@@ -12,7 +11,10 @@ use std::{
 use anyhow::{Context, Result};
 use lb_core::{
     config::{Config, ConfigError},
-    network::Network,
+    network::{
+        Network,
+        port_list::{self, Ports},
+    },
 };
 use tracing::error;
 
@@ -23,8 +25,6 @@ const EPHEMERAL: &str = "/proc/sys/net/ipv4/ip_local_port_range";
 const RESERVED: &str = "/proc/sys/net/ipv4/ip_local_reserved_ports";
 const RECORD: &str = "reserved-ports";
 const FEWEST_EPHEMERAL: usize = 1024;
-
-type Ports = BTreeSet<u16>;
 
 /// An instance's part of `ip_local_reserved_ports`. A record in its run folder tells that from
 /// the administrator's, and like the setting it lasts until a reboot.
@@ -108,7 +108,7 @@ impl ReservedPorts {
             self.record(&(&recorded | &own))?;
         }
         if next != current {
-            let list = format_ports(&next);
+            let list = port_list::format(&next);
             fs::write(RESERVED, format!("{list}\n")).with_context(|| {
                 format!("cannot write {list:?} to {RESERVED} (in a container, set it from outside)")
             })?;
@@ -123,7 +123,7 @@ impl ReservedPorts {
         let written = if ports.is_empty() {
             state_file::remove(&self.record)
         } else {
-            state_file::write(&self.record, format_ports(ports).as_bytes())
+            state_file::write(&self.record, port_list::format(ports).as_bytes())
         };
         written.with_context(|| format!("cannot update {}", self.record.display()))
     }
@@ -153,7 +153,7 @@ pub fn ephemeral_range() -> Result<RangeInclusive<u16>> {
 }
 
 fn read_ports(path: &Path) -> Result<Ports> {
-    parse_ports(&read_at_once(path)?)
+    port_list::parse(&read_at_once(path)?)
         .with_context(|| format!("{} holds no list of ports", path.display()))
 }
 
@@ -165,37 +165,4 @@ fn read_at_once(path: &Path) -> Result<String> {
         read => read.with_context(|| format!("cannot read {}", path.display()))?,
     };
     Ok(String::from_utf8_lossy(&bytes[..length]).into_owned())
-}
-
-/// The kernel's form: `80,8000-8100`.
-fn parse_ports(text: &str) -> Option<Ports> {
-    let mut ports = Ports::new();
-    for item in text.trim().split_terminator(',') {
-        let (first, last) = item.split_once('-').unwrap_or((item, item));
-        ports.extend(first.parse::<u16>().ok()?..=last.parse().ok()?);
-    }
-    Some(ports)
-}
-
-fn format_ports(ports: &Ports) -> String {
-    let ports = Vec::from_iter(ports.iter().copied());
-    let runs = ports.chunk_by(|port, next| port + 1 == *next).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    runs.collect::<Vec<_>>().join(",")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn lists_are_in_the_kernels_form() {
-        let ports = Ports::from([80, 8000, 8001, 8002, 65534, 65535]);
-        assert_eq!(format_ports(&ports), "80,8000-8002,65534-65535");
-        assert_eq!(parse_ports("80,8000-8002,65534-65535\n"), Some(ports));
-        assert_eq!(parse_ports("\n"), Some(Ports::new()));
-        assert_eq!(parse_ports("80-"), None);
-    }
 }

@@ -9,6 +9,7 @@ mod needs;
 mod next_hop;
 mod owned;
 mod path_mtu;
+pub mod port_list;
 mod sync_address;
 pub mod way_back;
 
