@@ -1,4 +1,5 @@
 //! The `turnout` binary: thin layers of I/O around the decisions in `lb-core`.
+#![warn(clippy::print_stdout, clippy::print_stderr, reason = "they panic on a full disk")]
 
 mod backend;
 mod capture;
@@ -28,7 +29,7 @@ fn main() -> ExitCode {
     match cli::Cli::parse().run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            runtime::remark(format_args!("error: {error:#}"));
             ExitCode::FAILURE
         }
     }

@@ -12,6 +12,8 @@ mod warnings;
 
 use std::path::Path;
 
+use std::io::{Write, stdout};
+
 use anyhow::{Context, Result};
 use rtnetlink::Handle;
 
@@ -49,7 +51,7 @@ async fn add(args: &Args, netlink: &Handle, run_dir: &Path) -> Result<()> {
             Err(second) => Err(error.context(format!("could not undo the attempt ({second:#})"))),
         };
     }
-    report(&interface.name, &wanted);
+    report(&interface.name, &wanted)?;
     if let Some(index) = interface.index {
         warnings::warn(&Filters { name: &interface.name, index }, &wanted)?;
     }
@@ -68,19 +70,21 @@ async fn remove(args: &Args, netlink: &Handle, run_dir: &Path) -> Result<()> {
     let mut wanted = record.held(&interface.name);
     wanted.retain(|address, _| !args.address.is_empty() && !args.address.contains(address));
     converge(netlink, &mut record, &interface, &wanted).await?;
-    report(&interface.name, &wanted);
-    Ok(())
+    report(&interface.name, &wanted)
 }
 
-fn report(interface: &str, held: &Held) {
+fn report(interface: &str, held: &Held) -> Result<()> {
     if held.is_empty() {
-        println!("{interface}: holding no addresses");
+        writeln!(stdout(), "{interface}: holding no addresses")?;
     }
     for (address, sources) in held {
         let sources: Vec<_> = sources.iter().map(ToString::to_string).collect();
         match sources.join(", ").as_str() {
-            "" => println!("{interface}: holding {address}"),
-            from => println!("{interface}: holding {address}, unwrapping tunnels from {from}"),
-        }
+            "" => writeln!(stdout(), "{interface}: holding {address}"),
+            from => {
+                writeln!(stdout(), "{interface}: holding {address}, unwrapping tunnels from {from}")
+            }
+        }?;
     }
+    Ok(())
 }

@@ -22,6 +22,7 @@ use session::Session;
 use crate::{
     control::{Request, client},
     instance::Instance,
+    runtime::remark,
 };
 
 #[derive(clap::Args)]
@@ -49,10 +50,10 @@ pub fn run(instance: &Instance, args: &Args) -> Result<()> {
     let out = args.open()?;
     let mut session = Session::new(instance, args, legend, &out)?;
     let outcome = session.run();
-    eprintln!("captured {}", count(session.captured as usize, "packet"));
+    remark(format_args!("captured {}", count(session.captured as usize, "packet")));
     if session.missed > 0 {
         let missed = count(session.missed as usize, "packet");
-        eprintln!("up to {missed} came too fast to be captured; narrow the capture");
+        remark(format_args!("up to {missed} came too fast to be captured; narrow the capture"));
     }
     let is_broken_pipe = |error: &io::Error| error.kind() == ErrorKind::BrokenPipe;
     match outcome {

@@ -24,6 +24,7 @@ use crate::{
     control::{Request, client},
     dataplane::{CaptureSite, Recorder},
     instance::Instance,
+    runtime::remark,
 };
 
 /// Packets between two looks at signals, and milliseconds between two looks at an empty ring.
@@ -69,7 +70,7 @@ impl<'a> Session<'a> {
         let mut greeting = "capturing";
         loop {
             let (mut recorder, connection) = self.attach()?;
-            eprintln!("{greeting}");
+            remark(greeting);
             let end = self.record(&mut recorder, &connection);
             self.missed += recorder.missed()?;
             if end? == End::Finished {

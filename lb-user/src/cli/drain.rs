@@ -15,6 +15,7 @@ use super::{drain_self::Own, output::Format, progress};
 use crate::{
     control::{BackendProgress, Request, client},
     instance::Instance,
+    runtime::remark,
 };
 
 #[derive(clap::Args)]
@@ -65,7 +66,9 @@ pub fn drain(instance: &Instance, args: DrainArgs) -> Result<()> {
         backends.iter().filter(|b| !b.service_takes_new).map(|b| &b.service).collect();
     emptied.dedup();
     for service in emptied {
-        eprintln!("warning: service {service:?} now has no backend that takes new flows");
+        remark(format_args!(
+            "warning: service {service:?} now has no backend that takes new flows"
+        ));
     }
     if args.wait {
         let mut last_packet = BTreeMap::new();

@@ -13,7 +13,7 @@ use lb_core::{
 };
 
 use super::output::Format;
-use crate::config_file::FileSystem;
+use crate::{config_file::FileSystem, runtime::remark};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Program {
@@ -60,9 +60,9 @@ pub fn run(args: Args) -> Result<()> {
     args.format.print(&imported, |imported| imported.toml.trim_end().to_owned())?;
     // A terminal has just shown them, as comments.
     for note in imported.notes.iter().filter(|_| !stdout().is_terminal()) {
-        eprintln!("{note}");
+        remark(note);
     }
     let (services, notes) = (imported.services, imported.notes.len());
-    eprintln!("imported {}, with {}", count(services, "service"), count(notes, "note"));
+    remark(format_args!("imported {}, with {}", count(services, "service"), count(notes, "note")));
     Ok(())
 }

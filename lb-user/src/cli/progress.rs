@@ -8,6 +8,8 @@ use std::{
 
 use anyhow::{Result, bail};
 
+use crate::runtime::remark;
+
 pub const POLL: Duration = Duration::from_millis(100);
 
 /// A terminal has one line rewritten, but a log grows.
@@ -46,7 +48,7 @@ impl Progress {
             let [off, on] = WRAPPING;
             eprint!("{CLEAR_LINE}{off}{line}{on}");
         } else if self.shown.is_none_or(|shown| shown.elapsed() >= BETWEEN_LOG_LINES) {
-            eprintln!("{line}");
+            remark(line);
         } else {
             return;
         }

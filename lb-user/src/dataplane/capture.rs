@@ -125,16 +125,19 @@ impl DataPlane {
 
     fn capturing_program(&self, pin: &Path) -> Result<ProgramFd> {
         ensure!(self.capture.is_none(), "another capture is running; end it first");
-        ensure!(self.is_in_force(pin), "the configuration has changed meanwhile");
+        ensure!(self.is_recorders(pin), "the configuration has changed meanwhile");
         Ok(program::open(pin)?.fd()?.try_clone()?)
     }
 
-    fn is_in_force(&self, pin: &Path) -> bool {
-        pin.parent() == self.loaded.maps.dir.pin(STAGES).parent()
+    /// Whether it can be a [`Recorder`]'s for the maps in force. Forwarding needs all other pins.
+    fn is_recorders(&self, pin: &Path) -> bool {
+        let id = pin.to_str().and_then(|path| path.rsplit_once('-')?.1.parse().ok());
+        let is_another = |id| self.loaded.program.entry.info().is_ok_and(|own| own.id() != id);
+        id.is_some_and(|id| pin == self.loaded.maps.dir.program(id) && is_another(id))
     }
 
     fn discard(&self, pin: &Path) {
-        if self.is_in_force(pin) {
+        if self.is_recorders(pin) {
             let _ = fs::remove_file(pin);
         }
     }

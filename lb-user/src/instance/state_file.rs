@@ -41,9 +41,9 @@ pub fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let (dir, next) = (path.with_file_name(""), path.with_added_extension("new"));
     create_private_dir(&dir)?;
     let mut file = File::create(&next)?;
-    file.write_all(bytes)?;
-    file.sync_all()?;
-    fs::rename(&next, path)?;
+    let replaced =
+        file.write_all(bytes).and_then(|()| file.sync_all()).and_then(|()| fs::rename(&next, path));
+    replaced.inspect_err(|_| drop(fs::remove_file(&next)))?;
     File::open(dir)?.sync_all()
 }
 

@@ -75,14 +75,12 @@ impl Hooks {
     pub fn keep_only(&mut self, wanted: &BTreeSet<u32>) -> Result<()> {
         self.working.retain(|index| wanted.contains(index));
         let mut record = read(&self.file);
-        for (index, added_qdisc) in record.clone() {
-            if !wanted.contains(&index) {
-                on_interface(index, |filters| self.unhook(filters, added_qdisc))?;
-                record.remove(&index);
-                self.save(&record)?;
-            }
+        let unwanted = Vec::from_iter(record.extract_if(.., |index, _| !wanted.contains(index)));
+        for &(index, added_qdisc) in &unwanted {
+            on_interface(index, |filters| self.unhook(filters, added_qdisc))?;
         }
-        Ok(())
+        // Only now, since a full disk has room for no record but an empty one.
+        if unwanted.is_empty() { Ok(()) } else { self.save(&record) }
     }
 
     fn hook(&mut self, filters: &Filters) -> Result<()> {
