@@ -2,11 +2,13 @@
 
 mod damaged_state;
 mod drains;
+mod full_disk;
+mod garbage;
 mod reports;
 mod resizing;
 mod restarts;
 pub mod rig;
 mod rules;
+pub mod shortages;
 mod soak;
 mod storm;
-mod strain;

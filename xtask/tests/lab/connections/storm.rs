@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, env, sync::atomic::Ordering, thread, time::Duration};
 
 use anyhow::{Context, Result};
-use xtask::lab::{SEED_VARIABLE, Signal, wait_until};
+use xtask::lab::{Family, SEED_VARIABLE, Signal, wait_until};
 
 use super::rig::{Background, Config, Crowd, Flood, Rig, Transport, name, pinned::Words};
 
@@ -27,17 +27,16 @@ pub struct Storm {
     pub rig: Rig,
     pub random: fastrand::Rng,
     drained: BTreeSet<u8>,
-    failing: BTreeSet<u8>,
+    pub failing: BTreeSet<u8>,
     /// A failed check moves UDP flows at once, by design.
     flaps: bool,
-    pub kills: bool,
     pub changes: usize,
 }
 
 impl Storm {
     pub fn new(config: Config, flaps: bool) -> Result<Self> {
         let seed = env::var(SEED_VARIABLE).map_or(Ok(1), |seed| seed.parse())?;
-        let rig = Rig::start(config.short_idle_timeout().without(BACKENDS))?;
+        let rig = Rig::start(config.without(BACKENDS))?;
         let (drained, failing) = Default::default();
         Ok(Self {
             rig,
@@ -45,25 +44,23 @@ impl Storm {
             drained,
             failing,
             flaps,
-            kills: true,
             changes: 0,
         })
     }
 
     pub fn rage(&mut self, changes: usize) -> Result<()> {
         for _ in 0..changes {
-            self.changes += 1;
-            let (backend, change) = self.pick();
-            let what = format!("change {}: {change:?} {}", self.changes, name(backend));
-            self.apply(
-                backend,
-                change,
-                self.kills && self.changes.is_multiple_of(CHANGES_PER_KILL),
-            )
-            .context(what)?;
+            self.change((self.changes + 1).is_multiple_of(CHANGES_PER_KILL))?;
             self.pause_up_to(Duration::from_millis(400));
         }
         Ok(())
+    }
+
+    pub fn change(&mut self, kill: bool) -> Result<()> {
+        self.changes += 1;
+        let (backend, change) = self.pick();
+        let what = format!("change {}: {change:?} {}", self.changes, name(backend));
+        self.apply(backend, change, kill).context(what)
     }
 
     /// Leaves at least one backend that takes new flows.
@@ -120,12 +117,13 @@ impl Storm {
                 self.failing.remove(&backend);
             }
         }
-        if kill {
-            self.rig.turnout.kill();
-            self.pause_up_to(Duration::from_millis(500));
-            self.rig.turnout.start()?;
-        }
-        Ok(())
+        if kill { self.kill_for_a_moment() } else { Ok(()) }
+    }
+
+    pub fn kill_for_a_moment(&mut self) -> Result<()> {
+        self.rig.turnout.kill();
+        self.pause_up_to(Duration::from_millis(500));
+        self.rig.turnout.start()
     }
 
     /// For a kill, returns at about the time that the reload is under way.
@@ -147,7 +145,7 @@ impl Storm {
     fn rage_with_floods(&mut self, at_flood: impl Fn(&Rig) -> Result<()>) -> Result<Crowd> {
         let crowd = Crowd::start(&self.rig, Transport::Tcp, HELD, Duration::from_millis(8))?;
         for _ in 0..2 {
-            let flood = Flood::start(&self.rig.lab)?;
+            let flood = Flood::start(&self.rig.lab, Family::V4)?;
             self.rage(CHANGES / 2 - 5)?;
             at_flood(&self.rig)?;
             eprintln!("the floods sent {} packets", flood.stop()?.packets);
@@ -160,7 +158,7 @@ impl Storm {
 }
 
 fn small_flow_table() -> Config {
-    Config::new(BACKENDS).top_level("max_flows", 8192)
+    Config::new(BACKENDS).short_idle_timeout().top_level("max_flows", 8192)
 }
 
 #[test]
@@ -202,7 +200,8 @@ fn the_same_storm_breaks_connections_when_records_do_not_last() -> Result<()> {
 /// Without floods and flaps, which may move a UDP flow.
 #[test]
 fn no_udp_flow_moves_through_changes_and_kills() -> Result<()> {
-    let mut storm = Storm::new(Config::new(BACKENDS).set("forward", "'ipip'"), false)?;
+    let mut storm =
+        Storm::new(Config::new(BACKENDS).short_idle_timeout().set("forward", "'ipip'"), false)?;
     let crowd = Crowd::start(&storm.rig, Transport::Udp, 500, Duration::from_millis(20))?;
     storm.rage(CHANGES)?;
     storm.rig.wait_until_nothing_moves()?;

@@ -48,7 +48,7 @@ fn withstands_a_flood(site: &Site, top_level: &str) -> Result<()> {
     let (idle, busy) =
         (Connection::hold(&site.client, web, 40)?, Connection::hold(&site.client, web, 10)?);
 
-    let flood = Flood::start(site)?;
+    let flood = Flood::start(site, Family::V4)?;
     // nginx closes a connection after 1,000 requests.
     for _ in 0..900 {
         let sent = flood.state().packets;

@@ -2,14 +2,17 @@
 
 use std::{path::Path, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use xtask::{
     cargo,
     lab::{Lab, Node, Process, SERVICE, wait_until_within},
 };
 
 use crate::{
-    connections::rig::{Config, Rig, Transport, all_talk},
+    connections::{
+        rig::{Config, Rig, Transport, all_talk},
+        shortages::refuses_a_larger_table,
+    },
     install::{assert_forwards, demanding_file},
 };
 
@@ -103,6 +106,23 @@ fn a_step_of_the_clock_neither_cuts_nor_stalls_anything() -> Result<()> {
         rig.turnout.run("status")?;
     }
     all_talk(&held)
+}
+
+#[test]
+fn a_reload_that_its_cgroup_has_no_memory_for_changes_nothing() -> Result<()> {
+    ensure_in_vm()?;
+    refuses_a_larger_table(|rig, room| {
+        let id = rig.turnout.id().context("no controller")?;
+        // What it has allocated so far stays charged to its old group.
+        let limit = room.map_or("max".to_owned(), |room| room.to_string());
+        let script = format!(
+            "mkdir -p /run/groups; mount -t cgroup2 cgroup2 /run/groups; cd /run/groups
+             echo +memory > cgroup.subtree_control; mkdir -p tight
+             echo {limit} > tight/memory.max; echo {id} > tight/cgroup.procs
+             cd /; umount /run/groups"
+        );
+        rig.lab.balancer.run(&format!("sh -ec '{script}'")).map(drop)
+    })
 }
 
 fn ensure_in_vm() -> Result<()> {

@@ -13,11 +13,12 @@ use anyhow::{Result, ensure};
 use xtask::lab::Node;
 
 /// Bounds the traffic of a test that hangs.
-const LONGEST_RUN: Duration = Duration::from_secs(300);
+const LONGEST_NEGLECT: Duration = Duration::from_secs(300);
 
 /// Stops when dropped.
 pub struct Background<State> {
     state: Arc<Mutex<State>>,
+    /// Each message shows that the test is alive.
     keep_going: Sender<()>,
     thread: JoinHandle<Result<()>>,
 }
@@ -31,19 +32,28 @@ impl<State: Send + 'static> Background<State> {
     ) -> Self {
         let state = Arc::new(Mutex::new(state));
         let (keep_going, stopped) = mpsc::channel();
-        let (node, shared, started) = (node.clone(), state.clone(), Instant::now());
+        let (node, shared, mut heard) = (node.clone(), state.clone(), Instant::now());
         let repeat = move || {
-            while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-                ensure!(started.elapsed() < LONGEST_RUN, "the test ran for {LONGEST_RUN:?}");
-                step(&mut shared.lock().expect("no step panics"))?;
+            let mut due = Instant::now() + pause;
+            loop {
+                match stopped.recv_timeout(due.saturating_duration_since(Instant::now())) {
+                    Ok(()) => heard = Instant::now(),
+                    Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                    Err(RecvTimeoutError::Timeout) => {
+                        ensure!(heard.elapsed() < LONGEST_NEGLECT, "the test seems to hang");
+                        step(&mut shared.lock().expect("no step panics"))?;
+                        due = Instant::now() + pause;
+                    }
+                }
             }
-            Ok(())
         };
         Self { state, keep_going, thread: thread::spawn(move || node.enter(repeat)) }
     }
 
     /// Holds up the work for as long as it is kept.
     pub fn state(&self) -> MutexGuard<'_, State> {
+        // If the work has failed, `stop` says why.
+        let _ = self.keep_going.send(());
         self.state.lock().expect("no step panics")
     }
 

@@ -19,6 +19,7 @@ pub struct Config {
     /// `None` for a backend that is not in the file.
     weights: Vec<Option<u16>>,
     backend_keys: BTreeMap<u8, String>,
+    backend_family: Family,
     other_services: String,
 }
 
@@ -34,19 +35,18 @@ pub fn outwait_short_idle_timeout() {
 impl Config {
     /// TCP and UDP in both families. No clock runs out unless a test shortens it.
     pub fn new(backends: u8) -> Self {
-        let listen = Family::BOTH.map(|family| SERVICE.port(family, PORT));
-        let listen = listen.map(|address| format!("'{address}/tcp', '{address}/udp'")).join(", ");
         let weights = vec![Some(1); backends.into()];
         Self {
             top_level: Keys::new(),
             service: Keys::new(),
             weights,
             backend_keys: BTreeMap::new(),
+            backend_family: Family::V4,
             other_services: "".into(),
         }
         .top_level("interface", format!("'{INTERFACE}'"))
         .top_level("max_flows", 65_536)
-        .set("listen", format!("[{listen}]"))
+        .listen(&Family::BOTH)
         .set("forward", "'l2'")
         .rise(1)
         .set("table_size", 509)
@@ -54,10 +54,24 @@ impl Config {
         .set("down_grace", "'1h'")
     }
 
+    pub fn listen(self, families: &[Family]) -> Self {
+        let addresses = families.iter().map(|&family| SERVICE.port(family, PORT));
+        let listens = Vec::from_iter(addresses.map(|it| format!("'{it}/tcp', '{it}/udp'")));
+        self.set("listen", format!("[{}]", listens.join(", ")))
+    }
+
+    pub fn backend_family(self, backend_family: Family) -> Self {
+        Self { backend_family, ..self }
+    }
+
     /// How many passed checks bring a backend back.
     pub fn rise(self, rise: u16) -> Self {
+        self.check(Duration::from_millis(50), rise)
+    }
+
+    pub fn check(self, interval: Duration, rise: u16) -> Self {
         // A closed port fails at once, while a busy machine does not.
-        let timing = format!("interval = '50ms', timeout = '20s', rise = {rise}, fall = 1");
+        let timing = format!("interval = '{interval:?}', timeout = '20s', rise = {rise}, fall = 1");
         self.set("check", format!("{{ type = 'tcp', port = {HEALTH_PORT}, {timing} }}"))
     }
 
@@ -115,11 +129,6 @@ impl Config {
         self
     }
 
-    /// Further services, in place of any before.
-    pub fn with(self, other_services: &str) -> Self {
-        Self { other_services: other_services.into(), ..self }
-    }
-
     /// The services alone, as a cluster takes them.
     pub fn services(&self) -> String {
         Self { top_level: Keys::new(), ..self.clone() }.to_string()
@@ -131,7 +140,8 @@ impl Config {
     }
 
     fn entry(&self, backend: u8, weight: u16) -> String {
-        let (name, address) = (name(backend), Subnet::NEAR.host(10 + backend).v4);
+        let (name, address) =
+            (name(backend), Subnet::NEAR.host(10 + backend).of(self.backend_family));
         let more =
             self.backend_keys.get(&backend).map(|keys| format!(", {keys}")).unwrap_or_default();
         format!("{{ name = '{name}', address = '{address}', weight = {weight}{more} }}")

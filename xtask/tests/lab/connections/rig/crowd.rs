@@ -2,10 +2,12 @@
 
 use std::{
     collections::VecDeque,
+    mem,
+    net::SocketAddr,
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use nix::{
     sched::{CpuSet, sched_getaffinity, sched_setaffinity},
     unistd::Pid,
@@ -24,15 +26,31 @@ pub struct Crowd(Background<Talkers>);
 pub struct Tally {
     pub newcomers: usize,
     pub exchanges: u64,
-    /// Why each of those that were there from the start broke.
-    pub broken_held: Vec<String>,
-    pub broken_newcomers: Vec<String>,
+    /// Of those that were to stay to the end.
+    pub broken_held: Vec<Break>,
+    pub broken_newcomers: Vec<Break>,
     /// Beyond the idle timeout, a break is the machine's fault.
     pub longest_silence: Duration,
 }
 
+/// How and when a conversation broke.
+#[derive(Debug)]
+pub struct Break {
+    pub error: Error,
+    pub transport: Transport,
+    /// Its client and its backend, if it was ever answered.
+    pub ends: Option<(SocketAddr, u8)>,
+    pub opened: Instant,
+    /// When it sent the last request that was answered, or else `opened`.
+    pub spoke: Instant,
+    /// When it sent the one that was not.
+    pub asked: Instant,
+    pub noticed: Instant,
+}
+
 struct Talkers {
-    newcomers: Option<Transport>,
+    /// They take turns.
+    newcomers: Vec<(Transport, Family)>,
     queue: VecDeque<Talker>,
     cpus: Vec<usize>,
     tally: Tally,
@@ -42,6 +60,7 @@ struct Talker {
     conversation: Conversation,
     /// `None` for one that is held to the end.
     turns_left: Option<u8>,
+    opened: Instant,
     spoke: Instant,
 }
 
@@ -50,7 +69,7 @@ impl Crowd {
     pub fn start(rig: &Rig, transport: Transport, held: usize, pause: Duration) -> Result<Self> {
         let crowd = Self::empty(&rig.lab.client, pause)?;
         crowd.hold(rig.open(transport, held)?);
-        crowd.0.state().newcomers = Some(transport);
+        crowd.admit(Family::BOTH.map(|family| (transport, family)).into());
         Ok(crowd)
     }
 
@@ -58,19 +77,34 @@ impl Crowd {
     pub fn empty(client: &Node, pause: Duration) -> Result<Self> {
         let allowed = sched_getaffinity(THIS_THREAD)?;
         let cpus = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect();
-        let talkers =
-            Talkers { newcomers: None, queue: VecDeque::new(), cpus, tally: Tally::default() };
+        let talkers = Talkers {
+            newcomers: Vec::new(),
+            queue: VecDeque::new(),
+            cpus,
+            tally: Tally::default(),
+        };
         Ok(Self(Background::start(client, pause, talkers, Talkers::step)))
+    }
+
+    /// From now on, newcomers are of these kinds.
+    pub fn admit(&self, kinds: Vec<(Transport, Family)>) {
+        self.0.state().newcomers = kinds;
     }
 
     /// Keeps these talking to the end.
     pub fn hold(&self, conversations: Vec<Conversation>) {
-        self.0.state().queue.extend(conversations.into_iter().map(|c| Talker::new(c, None)));
+        let hold = |it: Conversation| Talker::new(it.asked(), it, None);
+        self.0.state().queue.extend(conversations.into_iter().map(hold));
+    }
+
+    /// What has happened since the last call.
+    pub fn take_tally(&self) -> Tally {
+        mem::take(&mut self.0.state().tally)
     }
 
     /// Why each of those that are held has broken so far.
     pub fn broken(&self) -> Vec<String> {
-        self.0.state().tally.broken_held.clone()
+        self.0.state().tally.broken_held.iter().map(|it| format!("{:#}", it.error)).collect()
     }
 
     /// A hundred, which speak many times a second.
@@ -109,8 +143,16 @@ impl Tally {
 }
 
 impl Talker {
-    fn new(conversation: Conversation, turns_left: Option<u8>) -> Self {
-        Self { conversation, turns_left, spoke: Instant::now() }
+    fn new(opened: Instant, conversation: Conversation, turns_left: Option<u8>) -> Self {
+        Self { spoke: conversation.asked(), conversation, turns_left, opened }
+    }
+
+    fn broken_by(self, error: Error) -> Break {
+        let Self { conversation, opened, spoke, .. } = self;
+        let (transport, ends) =
+            (conversation.transport, (conversation.client, conversation.backend()));
+        let (asked, noticed) = (conversation.asked(), Instant::now());
+        Break { error, transport, ends: Some(ends), opened, spoke, asked, noticed }
     }
 }
 
@@ -130,28 +172,39 @@ impl Talkers {
     }
 
     fn admit_newcomer(&mut self) {
-        let Some(transport) = self.newcomers else { return };
+        let Some(&(transport, family)) = self.newcomers.first() else { return };
+        self.newcomers.rotate_left(1);
         self.tally.newcomers += 1;
-        match Conversation::open(transport, Family::BOTH[self.tally.newcomers % 2], 0) {
-            Ok(opened) => self.queue.push_back(Talker::new(opened, Some(fastrand::u8(1..=10)))),
-            Err(error) => self.tally.broken_newcomers.push(format!("{error:#}")),
+        let opened = Instant::now();
+        match Conversation::open(transport, family, 0) {
+            Ok(it) => self.queue.push_back(Talker::new(opened, it, Some(fastrand::u8(1..=10)))),
+            Err(error) => {
+                let (spoke, asked, noticed) = (opened, opened, Instant::now());
+                let broken = Break { error, transport, ends: None, opened, spoke, asked, noticed };
+                self.tally.broken_newcomers.push(broken);
+            }
         }
     }
 
     fn take_turns(&mut self) {
-        let now = Instant::now();
         let talkers: Vec<_> = self.queue.drain(..AT_ONCE.min(self.queue.len())).collect();
         let sent: Vec<_> = talkers.iter().map(|talker| talker.conversation.send()).collect();
-        for (Talker { conversation, turns_left, spoke }, sent) in talkers.into_iter().zip(sent) {
-            self.tally.exchanges += 1;
-            self.tally.longest_silence = self.tally.longest_silence.max(spoke.elapsed());
-            match (sent.and_then(|()| conversation.hear_own_backend()), turns_left) {
-                (Err(error), None) => self.tally.broken_held.push(format!("{error:#}")),
-                (Err(error), Some(_)) => self.tally.broken_newcomers.push(format!("{error:#}")),
+        for (talker, sent) in talkers.into_iter().zip(sent) {
+            let Tally { exchanges, longest_silence, broken_held, broken_newcomers, .. } =
+                &mut self.tally;
+            *exchanges += 1;
+            *longest_silence = talker.spoke.elapsed().max(*longest_silence);
+            match (sent.and_then(|()| talker.conversation.hear_own_backend()), talker.turns_left) {
+                (Err(error), None) => broken_held.push(talker.broken_by(error)),
+                (Err(error), Some(_)) => broken_newcomers.push(talker.broken_by(error)),
                 (Ok(()), Some(1)) => {}
-                (Ok(()), _) => {
-                    let turns_left = turns_left.map(|turns| turns - 1);
-                    self.queue.push_back(Talker { conversation, turns_left, spoke: now });
+                (Ok(()), turns) => {
+                    let turns_left = turns.map(|turns| turns - 1);
+                    self.queue.push_back(Talker::new(
+                        talker.opened,
+                        talker.conversation,
+                        turns_left,
+                    ));
                 }
             }
         }

@@ -9,7 +9,7 @@ use tokio::{
     runtime::{Builder, Runtime},
     task::JoinHandle,
 };
-use xtask::lab::{Family, Node, SERVICE};
+use xtask::lab::{Addresses, Family, Node, SERVICE};
 
 use super::{HEALTH_PORT, PORT};
 
@@ -31,8 +31,8 @@ impl Servers {
             node.enter(|| {
                 let _runtime = servers.runtime.enter();
                 // NAT sends to a backend's own address.
-                let [v4, v6] = Family::BOTH.map(|family| SERVICE.port(family, PORT));
-                for address in [v4, v6, node.address.port(Family::V4, PORT)] {
+                let ports = |host: Addresses| Family::BOTH.map(|family| host.port(family, PORT));
+                for address in [SERVICE, node.address].into_iter().flat_map(ports) {
                     tokio::spawn(serve_tcp(listen(address)?, number));
                     let socket = std::net::UdpSocket::bind(address)?;
                     socket.set_nonblocking(true)?;
@@ -52,11 +52,12 @@ impl Servers {
             // It ends as cancelled, and has closed the port by then.
             let _ = self.runtime.block_on(task);
         } else if healthy && task.is_none() {
-            let listener = node.enter(|| {
+            let [v4, v6] = node.enter(|| {
                 let _runtime = self.runtime.enter();
-                Ok(listen(node.address.port(Family::V4, HEALTH_PORT))?)
+                let [v4, v6] = Family::BOTH.map(|it| listen(node.address.port(it, HEALTH_PORT)));
+                Ok([v4?, v6?].map(|listener| serve_tcp(listener, number)))
             })?;
-            *task = Some(self.runtime.spawn(serve_tcp(listener, number)));
+            *task = Some(self.runtime.spawn(async { ((), ()) = tokio::join!(v4, v6) }));
         }
         Ok(())
     }

@@ -11,6 +11,8 @@ mod echo;
 mod flood;
 pub mod pinned;
 
+use std::os::unix::net::UnixStream;
+
 use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::Value;
@@ -19,8 +21,8 @@ use xtask::lab::{Family, Lab, Node, SERVICE, Turnout, wait_until};
 pub use self::{
     background::Background,
     config::{Config, name, outwait_short_idle_timeout},
-    conversation::{Conversation, Transport},
-    crowd::Crowd,
+    conversation::{Conversation, Moved, PATIENCE, Transport},
+    crowd::{Break, Crowd},
     echo::Servers,
     flood::Flood,
 };
@@ -105,6 +107,11 @@ impl Rig {
         self.turnout.wait_for_state(SERVICE_NAME, &name(backend), state)
     }
 
+    /// To the control socket.
+    pub fn connect(&self) -> Result<UnixStream> {
+        self.lab.balancer.enter(|| Ok(UnixStream::connect("/run/turnout/default/control")?))
+    }
+
     pub fn json(&self, command: &str) -> Result<Value> {
         self.turnout.json(command)
     }
@@ -127,13 +134,17 @@ impl Rig {
         let mut status = Value::Null;
         wait_until("every slot settles and the flow table empties", || {
             status = self.turnout.status()?;
-            let busy = |service: &Value| {
-                ["moving_slots", "held_slots", "tracked_flows"].iter().any(|f| service[f] != 0)
-            };
-            Ok(!items(&status["services"]).any(busy) && status["flow_table"]["entries"] == 0)
+            Ok(is_settled(&status))
         })
         .with_context(|| format!("{status:#}"))
     }
+}
+
+pub fn is_settled(status: &Value) -> bool {
+    let busy = |service: &Value| {
+        ["moving_slots", "held_slots", "tracked_flows"].iter().any(|f| service[f] != 0)
+    };
+    !items(&status["services"]).any(busy) && status["flow_table"]["entries"] == 0
 }
 
 pub fn serving_lab(backends: u8) -> Result<(Lab, Servers)> {
