@@ -6,12 +6,12 @@ use std::{sync::Arc, time::Duration};
 
 use bytemuck::Zeroable;
 use lb_core::{
-    cluster::{BackendId, ClusterStatus, Entry, Inbox, Key, Leader, Ledger, Surveyor, Write},
+    cluster::{BackendId, ClusterStatus, Entry, Inbox, Key, Leader, Ledger, Write},
     config,
     discovery::Answers,
     image,
     simulate::{Offline, World},
-    state::{Blueprint, Scope},
+    state::{Blueprint, Scope, Surveyor},
 };
 
 const FILE: &str = "interface = 'lan0'
