@@ -7,12 +7,12 @@ use xtask::lab::INTERFACE;
 
 use crate::connections::rig::{Rig, pinned};
 
-/// What the allocator may keep of a peak.
+/// What the allocator may keep for good.
 const SLACK_KIB: u64 = 2048;
 
 #[derive(Debug)]
 pub struct Footprint {
-    memory_kib: u64,
+    pub memory_kib: u64,
     descriptors: usize,
     /// A mapping keeps a map alive as a descriptor does.
     mapped_maps: usize,
@@ -20,21 +20,29 @@ pub struct Footprint {
     filters: usize,
 }
 
+fn process(rig: &Rig) -> Result<String> {
+    Ok(format!("/proc/{}", rig.turnout.id().context("no controller")?))
+}
+
+pub fn memory_kib(rig: &Rig) -> Result<u64> {
+    let status = fs::read_to_string(format!("{}/status", process(rig)?))?;
+    let memory = status.lines().find_map(|it| it.strip_prefix("RssAnon:")?.strip_suffix("kB"));
+    Ok(memory.context("no RssAnon")?.trim().parse()?)
+}
+
 impl Footprint {
     pub fn of(rig: &Rig) -> Result<Self> {
-        let process = format!("/proc/{}", rig.turnout.id().context("no controller")?);
+        let process = process(rig)?;
         // Checks come and go.
         let mut descriptors = usize::MAX;
         for _ in 0..50 {
             descriptors = descriptors.min(fs::read_dir(format!("{process}/fd"))?.count());
             thread::sleep(Duration::from_millis(17));
         }
-        let status = fs::read_to_string(format!("{process}/status"))?;
-        let memory = status.lines().find_map(|it| it.strip_prefix("RssAnon:")?.strip_suffix("kB"));
         let lines = |command: &str| rig.lab.balancer.run(command).map(|it| it.lines().count());
         let filters = |way| lines(&format!("tc filter show dev {INTERFACE} {way}"));
         Ok(Self {
-            memory_kib: memory.context("no RssAnon")?.trim().parse()?,
+            memory_kib: memory_kib(rig)?,
             descriptors,
             mapped_maps: fs::read_to_string(format!("{process}/maps"))?.matches("bpf-map").count(),
             pins: lines(&format!("find {}", pinned::DIR))?,

@@ -147,7 +147,7 @@ impl Soak {
     }
 
     fn run(mut self, time: Duration) -> Result<String> {
-        let first = self.footprint()?;
+        let first = Footprint::of(&self.storm.rig)?;
         self.rage_for(time / 2, |_| true)?;
         // A restart would hide a leak.
         let spares = |step| !matches!(step, Step::ChangeAndKill | Step::RebuildAndKill);
@@ -155,36 +155,40 @@ impl Soak {
             self.take(step)?;
         }
         self.rage_for(time / 8, spares)?;
-        let before = self.footprint()?;
-        self.rage_for(time * 3 / 8, spares)?;
-        let after = self.footprint()?;
-        after.check_since(&before)?;
-        after.check_leftovers_since(&first)?;
+        let before = self.rage_for(time / 8, spares)?;
+        let between = self.rage_for(time / 8, spares)?.memory_kib;
+        let after = self.rage_for(time / 8, spares)?;
+        println!("{}: {:?} KiB", self.way, [before.memory_kib, between, after.memory_kib]);
 
         self.storm.rig.reload(|config| config.set("scheduler", "'least-conn'"))?;
         let Self { ledger, storm, steps, .. } = self;
         let tally = ledger.close(&storm)?;
         wait_until_empty(&storm.rig, EMPTYING)?;
         Counts::of(&storm.rig)?.check_reasons()?;
-        Ok(format!("passed\n  {steps:?}\n  {tally:?}\n  from {before:?}\n  to {after:?}"))
+        let figures = format!("{steps:?}\n  {tally:?}\n  from {before:?}\n  to {after:?}");
+        after
+            .check_since(&before)
+            .and(after.check_leftovers_since(&first))
+            .context(figures.clone())?;
+        Ok(format!("passed\n  {figures}"))
     }
 
-    fn footprint(&mut self) -> Result<Footprint> {
-        if self.has_other_services {
-            self.take(Step::Rebuild)?;
-        }
-        Footprint::of(&self.storm.rig)
-    }
-
-    fn rage_for(&mut self, time: Duration, allows: fn(Step) -> bool) -> Result<()> {
+    /// Returns the footprint at its end, but with the least memory between any two steps: a leak
+    /// raises that, while the peaks come and go.
+    fn rage_for(&mut self, time: Duration, allows: fn(Step) -> bool) -> Result<Footprint> {
         let allowed = STEPS.into_iter().filter(|(step, _)| allows(*step));
         let urn = Vec::from_iter(allowed.flat_map(|(step, times)| vec![step; times]));
-        let started = Instant::now();
-        while started.elapsed() < time {
-            let step = urn[self.storm.random.usize(..urn.len())];
+        let (started, mut least_memory) = (Instant::now(), u64::MAX);
+        while started.elapsed() < time || self.has_other_services {
+            let random = &mut self.storm.random;
+            let others_leave = self.has_other_services && random.u8(..4) == 0;
+            let step = if others_leave { Step::Rebuild } else { urn[random.usize(..urn.len())] };
             self.take(step)?;
+            least_memory = least_memory.min(footprint::memory_kib(&self.storm.rig)?);
         }
-        Ok(())
+        let mut footprint = Footprint::of(&self.storm.rig)?;
+        footprint.memory_kib = footprint.memory_kib.min(least_memory);
+        Ok(footprint)
     }
 
     fn take(&mut self, step: Step) -> Result<()> {
