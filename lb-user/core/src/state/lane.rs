@@ -20,6 +20,9 @@ pub struct LaneState {
     pub(crate) recording: Recording,
     /// Since when it has recorded every UDP flow, while some from before may not have spoken yet.
     learning: Option<Moment>,
+    /// When a change was made that may have been slow to come into force. The clocks that it set
+    /// to start later wait for the next prompt step.
+    unconfirmed: Option<Moment>,
     /// Sorted by slot. With [`Recording::Always`] every slot is held, and only the moving ones
     /// are listed.
     #[serde(skip)]
@@ -88,7 +91,7 @@ impl Unsettled {
     }
 }
 
-/// Time for a start or a reload to come into force, if it must load a program.
+/// The usual time for a start or a reload to come into force, if it must load a program.
 const SLOW_SWITCH: Duration = Duration::from_secs(1);
 /// Time for a peer to hear of a change, and for its answer to come.
 const PEERS_DELAY: Duration = Duration::from_secs(1);
@@ -114,6 +117,7 @@ impl LaneState {
             protocol,
             recording,
             learning: None,
+            unconfirmed: None,
             unsettled: Arc::default(),
             accord: Accord::Unheard,
         }
@@ -169,6 +173,9 @@ impl LaneState {
             self.accord = Accord::Alone;
         }
         let start = if is_prompt { now.moment } else { now.hz.after(now.moment, SLOW_SWITCH) };
+        let unconfirmed = self.unconfirmed.take_if(|_| is_prompt).unwrap_or(Moment::NEVER);
+        let confirmed = |since| if since > unconfirmed { now.moment.max(since) } else { since };
+        self.learning = self.learning.map(confirmed);
         self.learning.take_if(|since| is_prompt && since.0 + idle < now.moment.0);
         let mut due = self.learning.map_or(Moment::NEVER, |since| Moment(since.0 + idle + 1));
         let mut next = Vec::with_capacity(self.unsettled.len());
@@ -180,6 +187,7 @@ impl LaneState {
                 if !slot.is_moving(old) {
                     slot.since = start.0;
                 }
+                slot.since = confirmed(slot.since()).0;
                 if slot.since + idle < now.moment.0 {
                     slot.since = slot.since.max(self.failed_record(&slot, facts).0);
                 }
@@ -202,10 +210,14 @@ impl LaneState {
                 next.push(slot);
             }
         }
+        let mut clocks = next.iter().map(Unsettled::since).chain(self.learning);
+        if !is_prompt && clocks.any(|since| since > now.moment) {
+            self.unconfirmed.get_or_insert(now.moment);
+        }
         if *self.unsettled != *next {
             self.unsettled = next.into();
         }
-        due
+        self.unconfirmed.unwrap_or(due)
     }
 
     /// A lane that records every flow has nothing to dispute.

@@ -212,6 +212,8 @@ impl Rig {
 
     /// Lets time pass, and then does the controller's periodic work.
     pub fn wait(&mut self, seconds: u64) {
+        // A controller's next tick would come first.
+        self.step(Scope::Deadlines);
         self.world.now += HZ.ticks(Duration::from_secs(seconds));
         self.step(Scope::Deadlines);
         self.sweep = None;

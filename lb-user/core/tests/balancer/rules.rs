@@ -48,6 +48,17 @@ fn a_settled_slot_records_nothing() {
 }
 
 #[test]
+fn a_clock_starts_only_once_a_slow_reload_is_in_force() {
+    let mut rig = moving("");
+    // As if loading the program had taken this long.
+    rig.world.now += 20 * MINUTE * u64::from(lb_core::simulate::HZ.0);
+    rig.wait(14 * MINUTE);
+    assert_eq!(rig.send(tcp(1), Data), Some(A));
+    rig.wait(2 * MINUTE);
+    assert_eq!(rig.send(tcp(2), Data), Some(B));
+}
+
+#[test]
 fn each_kind_of_flood_leaves_a_quarter_for_the_other() {
     let rig = moving("");
     assert_eq!(send_all(&rig, 0..8, Syn), [B, B, B, B, B, B, A, A]);
