@@ -1,7 +1,7 @@
 //! Waiting for a change to take effect, and saying on standard error what for.
 
 use std::{
-    io::{IsTerminal, stderr},
+    io::{IsTerminal, Write, stderr},
     thread,
     time::{Duration, Instant},
 };
@@ -46,7 +46,7 @@ impl Progress {
     fn show(&mut self, line: &str) {
         if stderr().is_terminal() {
             let [off, on] = WRAPPING;
-            eprint!("{CLEAR_LINE}{off}{line}{on}");
+            let _ = write!(stderr(), "{CLEAR_LINE}{off}{line}{on}");
         } else if self.shown.is_none_or(|shown| shown.elapsed() >= BETWEEN_LOG_LINES) {
             remark(line);
         } else {
@@ -59,7 +59,7 @@ impl Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         if self.shown.is_some() && stderr().is_terminal() {
-            eprint!("{CLEAR_LINE}");
+            let _ = write!(stderr(), "{CLEAR_LINE}");
         }
     }
 }

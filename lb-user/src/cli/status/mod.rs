@@ -4,7 +4,7 @@ mod text;
 mod units;
 
 use std::{
-    io::{IsTerminal, stdout},
+    io::{IsTerminal, Write, stdout},
     thread,
     time::{Duration, SystemTime},
 };
@@ -41,7 +41,7 @@ pub fn run(instance: &Instance, args: &Args) -> Result<()> {
     }
     loop {
         if stdout().is_terminal() && !args.format.json {
-            print!("{CLEAR_SCREEN}");
+            write!(stdout(), "{CLEAR_SCREEN}")?;
         }
         // The controller may only be restarting.
         let report = match latest {
