@@ -29,7 +29,10 @@ use tracing::error;
 use worker::Channels;
 pub use worker::Overview;
 
-use crate::dataplane::{DataPlane, Kernel};
+use crate::{
+    dataplane::{DataPlane, Kernel},
+    runtime,
+};
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -80,15 +83,15 @@ impl Synchronizer {
         let listener = match self.running.as_ref().filter(|it| *it.config.listen == **listen) {
             Some(running) if running.config.key == *key => return Ok(Prepared(None)),
             Some(running) => running.listener.try_clone()?,
-            None => TcpListener::bind(**listen).map_err(|error| {
-                let remedy = "write an address of this host, and a port that is free";
-                ConfigError::at(
-                    &listen.location,
-                    format!("[sync] cannot listen on {}: {error}; {remedy}", **listen),
-                )
-            })?,
+            None => runtime::listen(**listen, self.running.as_ref().map(|it| &it.listener))
+                .map_err(|error| {
+                    let remedy = "write an address of this host, and a port that is free";
+                    ConfigError::at(
+                        &listen.location,
+                        format!("[sync] cannot listen on {}: {error}; {remedy}", **listen),
+                    )
+                })?,
         };
-        listener.set_nonblocking(true)?;
         Ok(Prepared(Some((listener, Tls::new(key)?))))
     }
 

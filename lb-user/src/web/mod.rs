@@ -9,13 +9,13 @@ use std::{io, net::SocketAddr, sync::Arc};
 use anyhow::Result;
 use lb_core::config::{At, Config, ConfigError};
 use routes::Routes;
-use socket2::{Domain, SockRef, Socket, Type};
 use tokio::net::TcpListener;
 use tracing::info;
 
-use crate::{controller::Handle, runtime::task::Task};
-
-const BACKLOG: i32 = 1024;
+use crate::{
+    controller::Handle,
+    runtime::{listen, task::Task},
+};
 
 /// Follows the `http` key. A change takes two steps, so that a reload is all or nothing.
 #[derive(Default)]
@@ -37,8 +37,8 @@ impl Web {
         if let Some(same) = old.filter(|old| old.address == *address) {
             return Ok(Some(same.clone()));
         }
-        let rival = old.filter(|old| old.address.port() == address.port());
-        let listener = listen(*address, rival).map_err(|error| {
+        let listener = listen(*address, old.map(|old| &old.listener));
+        let listener = listener.and_then(TcpListener::from_std).map_err(|error| {
             let remedy = match error.kind() {
                 io::ErrorKind::AddrInUse => {
                     "choose another port, or stop what `ss -ltnp` shows there"
@@ -62,21 +62,4 @@ impl Web {
             (bound.clone(), Task::spawn(connections::accept(bound.listener, routes)))
         });
     }
-}
-
-/// The `rival` has the same port, as when `0.0.0.0` gives way to one address. The two may share
-/// it only while the new one binds.
-fn listen(address: SocketAddr, rival: Option<&Bound>) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
-    socket.set_reuse_address(true)?;
-    let share = |is_shared| {
-        rival.map_or(Ok(()), |rival| {
-            SockRef::from(&*rival.listener).set_reuse_port(is_shared)?;
-            socket.set_reuse_port(is_shared)
-        })
-    };
-    share(true)?;
-    let listening = socket.bind(&address.into()).and_then(|()| socket.listen(BACKLOG));
-    share(false).and(listening)?;
-    TcpListener::from_std(socket.into())
 }

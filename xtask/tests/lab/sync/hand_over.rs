@@ -74,6 +74,8 @@ fn only_peers_with_the_key_are_heard_and_a_settled_pair_sends_no_flows() -> Resu
     let refusal = rig.turnout.try_run("reload")?.stderr;
     assert!(refusal.contains("[sync] cannot listen on 10.0.0.99:7400"), "{refusal}");
     assert!(rig.turnout.status()?["sync"].is_null());
+    rig.reload(|config| config.top_level("sync", TABLE.replace("0.0.0.0", "10.0.0.2")))?;
+    // The socket before is in the way of this one.
     rig.reload(synced)?;
 
     // Were it heard, its other table would unsettle slots, and its flows be recorded.
