@@ -1,11 +1,12 @@
 //! The Prometheus metrics. `docs/monitoring.md` lists them, and a test keeps it complete.
 
-use std::{collections::BTreeMap, fmt::Display, net::SocketAddr};
+use std::{collections::BTreeMap, fmt::Display};
 
 use super::exposition::{Exposition, Labels};
 use crate::{
     state::Condition,
     status::{BackendStatus, ServiceStatus, Status},
+    text::endpoint,
 };
 
 pub fn metrics(status: &Status) -> String {
@@ -115,11 +116,9 @@ fn services(out: &mut Exposition, all: &[(Labels, &ServiceStatus)]) {
 fn backends(out: &mut Exposition, services: &[(Labels, &ServiceStatus)]) {
     // The name alone may be that of both a backend and the one that it replaces.
     let label = |service: &Labels, backend: &BackendStatus| {
-        let address = match backend.port {
-            Some(port) => SocketAddr::new(backend.address, port).to_string(),
-            None => backend.address.to_string(),
-        };
-        service.with("backend", &backend.name).with("address", &address)
+        service
+            .with("backend", &backend.name)
+            .with("address", &endpoint(backend.address, backend.port))
     };
     let all: &[_] = &Vec::from_iter(services.iter().flat_map(|(labels, service)| {
         service.backends.iter().map(move |backend| (label(labels, backend), backend))

@@ -3,12 +3,13 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
-    net::{IpAddr, SocketAddr},
+    net::IpAddr,
     path::PathBuf,
     sync::Arc,
 };
 
 use super::{RedisRole, Slots};
+use crate::text;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct BackendConfig {
@@ -70,12 +71,8 @@ impl BackendConfig {
         }
     }
 
-    /// The address in canonical form, with the port if there is one.
     pub fn endpoint(&self) -> String {
-        match self.port {
-            Some(port) => SocketAddr::new(self.address, port).to_string(),
-            None => self.address.to_string(),
-        }
+        text::endpoint(self.address, self.port)
     }
 }
 

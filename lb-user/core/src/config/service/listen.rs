@@ -50,7 +50,7 @@ fn read_ports(value: Value, text: &str) -> Result<RangeInclusive<u16>> {
         return Ok(Listen::ALL_PORTS);
     }
     let port = |text: &str| {
-        text.trim().parse().ok().filter(|&port: &u16| port != 0).ok_or_else(|| {
+        address::port(text).ok_or_else(|| {
             value.error("has an invalid port; write one from 1 to 65535, a range, or * for all")
         })
     };

@@ -107,15 +107,8 @@ fn read_forward(value: Value) -> Result<Forward> {
              \"dnat\" (they see the client's, and route back through the balancer); write one of them"
         ));
     }
-    let modes = [
-        ("full-nat", Forward::FullNat),
-        ("dnat", Forward::Dnat),
-        ("l2", Forward::L2),
-        ("ipip", Forward::Ipip),
-        ("gue", Forward::Gue),
-        ("gre", Forward::Gre),
-    ];
-    value.keyword(&modes)
+    use Forward::{Dnat, FullNat, Gre, Gue, Ipip, L2};
+    value.keyword(&[FullNat, Dnat, L2, Ipip, Gue, Gre].map(|mode| (mode.name(), mode)))
 }
 
 fn read_track(

@@ -46,11 +46,12 @@ pub(crate) fn split_server(
         true => Host::Name(checked_host_name(value, host)?),
         false => Host::Address(read_address(host)?),
     };
-    let read_port = |text: &str| {
-        let port = text.parse().ok().filter(|port| Listen::ALL_PORTS.contains(port));
-        port.ok_or_else(|| value.error("has an invalid port; write one from 1 to 65535, or none"))
-    };
-    Ok((host, port.map(read_port).transpose()?))
+    Ok((host, optional_port(value, port)?))
+}
+
+pub(crate) fn optional_port(value: Value, text: Option<&str>) -> Result<Option<u16>> {
+    let invalid = || value.error("has an invalid port; write one from 1 to 65535, or none");
+    text.map(|text| port(text).ok_or_else(invalid)).transpose()
 }
 
 /// RFC 1035, 2.3.4.
@@ -62,6 +63,10 @@ fn checked_host_name(value: Value, name: &str) -> Result<String> {
         ));
     }
     Ok(name.to_lowercase())
+}
+
+pub(crate) fn port(text: &str) -> Option<u16> {
+    text.trim().parse().ok().filter(|port| Listen::ALL_PORTS.contains(port))
 }
 
 pub fn can_be_backend(address: IpAddr) -> bool {

@@ -11,7 +11,7 @@ use crate::config::{
     At, Result, limits,
     syntax::{
         Value,
-        address::{refuse_link_local, split_port, unicast},
+        address::{optional_port, refuse_link_local, split_port, unicast},
         files::read_named,
         vocabulary,
     },
@@ -78,9 +78,7 @@ fn address(value: Value, default_port: u16, may_be_any: bool) -> Result<SocketAd
         _ => unicast(value, host, EXAMPLE)?,
     };
     refuse_link_local(value, address)?;
-    let port = port.map_or(Some(default_port), |text| text.parse().ok().filter(|port| *port != 0));
-    let invalid = || value.error("has an invalid port; write one from 1 to 65535, or none");
-    Ok((address, port.ok_or_else(invalid)?).into())
+    Ok((address, optional_port(value, port)?.unwrap_or(default_port)).into())
 }
 
 fn key(value: Value) -> Result<SyncKey> {

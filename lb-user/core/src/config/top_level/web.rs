@@ -3,8 +3,11 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use crate::config::{
-    At, Listen, Result,
-    syntax::{Value, address::split_port},
+    At, Result,
+    syntax::{
+        Value,
+        address::{self, split_port},
+    },
 };
 
 const EXAMPLE: &str =
@@ -21,7 +24,7 @@ pub(crate) fn read(value: Value) -> Result<At<SocketAddr>> {
         false => (host.parse())
             .map_err(|_| value.error(format!("has no valid IP address; write {EXAMPLE}")))?,
     };
-    let port = port.and_then(|port| port.parse().ok()).filter(|it| Listen::ALL_PORTS.contains(it));
+    let port = port.and_then(address::port);
     let port = port.ok_or_else(|| value.error(format!("has no valid port; write {EXAMPLE}")))?;
     Ok(value.locate(SocketAddr::new(address, port)))
 }
