@@ -5,8 +5,7 @@ use std::{mem, sync::Arc, time::Duration};
 
 use lb_core::{
     flows::Sweep,
-    state::{Balancer, Census},
-    sync::PeerNews,
+    state::{Balancer, Census, PeerNews},
     time::Now,
 };
 use tokio::{

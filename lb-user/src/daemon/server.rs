@@ -6,8 +6,11 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 use futures_util::future::OptionFuture;
 use lb_core::{
-    capture::Legend, cluster::BackendId, config::Drains, doctor::Patient, state::columns::Counts,
-    sync::Endpoint,
+    capture::Legend,
+    cluster::BackendId,
+    config::Drains,
+    doctor::Patient,
+    state::{Endpoint, columns::Counts},
 };
 use serde::Serialize;
 use tokio::{

@@ -17,8 +17,8 @@ use anyhow::{Context, Result};
 use hub::{Hub, InForce, Listed};
 use lb_core::{
     config::{Config, ConfigError, SyncConfig},
-    state::Balancer,
-    sync::{PeerNews, SyncStatus},
+    state::{Balancer, PeerNews},
+    sync::SyncStatus,
 };
 use tls::Tls;
 use tokio::{

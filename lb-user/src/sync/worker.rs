@@ -10,7 +10,10 @@ use std::{
 };
 
 use anyhow::Result;
-use lb_core::sync::{BusyBackends, PeerNews, PeerState, PeerStatus, SyncStatus};
+use lb_core::{
+    state::PeerNews,
+    sync::{BusyBackends, PeerState, PeerStatus, SyncStatus},
+};
 use tokio::{
     net::{TcpListener, TcpStream},
     runtime::Builder,

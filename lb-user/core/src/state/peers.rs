@@ -5,11 +5,14 @@ use std::sync::Arc;
 use lb_common::image::Number;
 use rustc_hash::FxHashMap;
 
-use super::{Accord, Balancer, Member, Recording, Service, ServiceState, columns::Columns};
+use super::{
+    Accord, Balancer, Endpoint, Member, PeerNews, Recording, Service, ServiceState,
+    columns::Columns,
+    peer_news::{Guests, Past},
+};
 use crate::{
     checks::health::Health,
     config::BackendConfig,
-    sync::{Endpoint, Guests, Past, PeerNews},
     time::{Moment, Now},
 };
 

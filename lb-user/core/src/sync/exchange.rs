@@ -13,17 +13,17 @@ use lb_common::marks;
 use rustc_hash::FxHashMap;
 
 use super::{
-    BusyBackends, PeerNews, PeerState, PeerStatus, Store,
+    BusyBackends, PeerState, PeerStatus, Store,
     clock::millis,
     inbox::Inbox,
     local::{Local, LocalService},
     news::{Changes, awaits_backend},
     outbox::{Outbox, failures},
     remote::Remote,
-    wire::{Endpoint, LaneKind, Message, Report, Request},
+    wire::{LaneKind, Message, Report, Request},
 };
 use crate::{
-    state::Balancer,
+    state::{Balancer, Endpoint, PeerNews},
     time::{Moment, Now},
 };
 

@@ -12,13 +12,12 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{
     clock::millis,
-    wire::{BackendReport, Coverage, Endpoint, LaneKind, LaneReport, ServiceReport},
+    wire::{BackendReport, Coverage, LaneKind, LaneReport, ServiceReport},
 };
 use crate::{
     config::{Hash, Listen, Protocol, Seed},
     flows::Lifetime,
-    state::{Balancer, LaneState, Member, Recording, Service},
-    table::Owners,
+    state::{Balancer, Endpoint, LaneState, Member, Recording, Service, peer_news::Keepers},
     table::slot_hash,
     time::Hz,
 };
@@ -48,15 +47,6 @@ pub(super) struct LocalLane {
     pub shape: u64,
     /// Empty unless it is [`LaneKind::Tracked`].
     pub keepers: Arc<Keepers>,
-}
-
-/// Where each slot sends a connection that has no entry.
-#[derive(Debug, Default)]
-pub(crate) struct Keepers {
-    pub digest: u64,
-    /// By the numbers in `slots`.
-    pub backends: Vec<Option<Endpoint>>,
-    pub slots: Owners,
 }
 
 /// A backend as this balancer's entries name it.

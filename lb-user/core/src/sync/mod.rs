@@ -24,10 +24,8 @@ pub mod wire;
 
 pub use exchange::Exchange;
 use lb_common::{image::Header, shared::Shared};
-pub use news::{BusyBackends, PeerNews};
-pub(crate) use news::{Guests, Past};
+pub use news::BusyBackends;
 pub use status::{PeerState, PeerStatus, SyncStatus};
-pub use wire::Endpoint;
 
 use crate::{
     flows::Tables,

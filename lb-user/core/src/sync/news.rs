@@ -9,51 +9,21 @@ use lb_common::image::Number;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    local::{Keepers, LocalLane, LocalService, Naming},
+    local::{LocalLane, LocalService, Naming},
     remote::Remote,
-    wire::{BackendReport, Coverage, Endpoint, LaneKind, LaneReport},
+    wire::{BackendReport, Coverage, LaneKind, LaneReport},
 };
 use crate::{
     config::{Protocol, can_be_backend},
     flows::Sweep,
     network::NoPath,
-    state::{Accord, Member},
+    state::{
+        Accord, Endpoint, Member, PeerNews,
+        peer_news::{Guest, Guests, Keepers, Past},
+    },
     table::Owners,
-    time::{Moment, Now},
+    time::Now,
 };
-
-/// All but `guests` are by lane id.
-#[derive(Debug, Default)]
-pub struct PeerNews {
-    /// By service: all the backends that peers use and that it does not list.
-    pub(crate) guests: FxHashMap<Arc<str>, Guests>,
-    pub(crate) accords: FxHashMap<u32, Accord>,
-    /// Slots that have been given entries.
-    pub(crate) held: FxHashMap<u32, BTreeSet<u32>>,
-    /// Backends that have been given entries, and take no new flows.
-    pub(crate) named: FxHashMap<u32, BTreeSet<Number>>,
-    /// Only for a newcomer.
-    pub(crate) pasts: FxHashMap<u32, Past>,
-    /// Once this is in force, the balancer can take the peers' connections.
-    pub is_ready: bool,
-}
-
-pub(crate) type Guests = BTreeMap<Endpoint, Guest>;
-
-#[derive(Debug)]
-pub(crate) struct Guest {
-    pub name: Arc<str>,
-    pub leaving: Option<Moment>,
-}
-
-/// A peer's `previous` for each slot, and when the clocks of those that are moving started.
-#[derive(Debug)]
-pub(crate) struct Past {
-    pub keepers: Arc<Keepers>,
-    pub clocks: FxHashMap<u32, Moment>,
-    /// Whether it has an entry for every flow.
-    pub is_complete: bool,
-}
 
 /// What has happened since the last news.
 #[derive(Default)]
@@ -98,13 +68,6 @@ impl Changes {
 }
 
 impl PeerNews {
-    pub(crate) fn concerns(&self, lane: u32) -> bool {
-        self.accords.contains_key(&lane)
-            || self.held.contains_key(&lane)
-            || self.named.contains_key(&lane)
-            || self.pasts.contains_key(&lane)
-    }
-
     /// Call for a sweep that is under way when the news comes into force.
     pub fn warn(&self, sweep: &mut Sweep) {
         for (lane, slots) in &self.held {

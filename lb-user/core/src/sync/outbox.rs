@@ -20,9 +20,9 @@ use super::{
     clock::millis,
     local::Local,
     nat, tracked,
-    wire::{Endpoint, Report, Request, ServiceReport, TrackedFlow, TranslatedFlow},
+    wire::{Report, Request, ServiceReport, TrackedFlow, TranslatedFlow},
 };
-use crate::time::Moment;
+use crate::{state::Endpoint, time::Moment};
 
 pub(super) const PULSE: Duration = Duration::from_secs(1);
 /// A message ends soon after it has this many flows.

@@ -6,10 +6,13 @@ use lb_common::image::Number;
 
 use super::{
     clock::PeerClock,
-    local::{Keepers, LocalService},
-    wire::{BackendReport, Endpoint, LaneKind, LaneReport, ServiceReport},
+    local::LocalService,
+    wire::{BackendReport, LaneKind, LaneReport, ServiceReport},
 };
-use crate::time::Moment;
+use crate::{
+    state::{Endpoint, peer_news::Keepers},
+    time::Moment,
+};
 
 pub(super) struct Remote {
     pub report: Arc<ServiceReport>,

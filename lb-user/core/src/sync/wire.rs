@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::Occasion;
 use crate::{
     config::{Listen, Protocol},
-    state::Member,
+    state::Endpoint,
 };
 
 /// Agreed on in the TLS handshake.
@@ -94,19 +94,6 @@ pub struct ServiceReport {
     /// By number.
     pub backends: Vec<Option<BackendReport>>,
     pub lanes: Vec<LaneReport>,
-}
-
-/// A backend's identity.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Endpoint {
-    pub address: IpAddr,
-    pub port: Option<u16>,
-}
-
-impl Endpoint {
-    pub fn of(member: &Member) -> Self {
-        Self { address: member.address, port: member.port }
-    }
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -24,10 +24,9 @@ use lb_core::{
     image,
     simulate::{Memory, Offline, World},
     state::{
-        Balancer, Blueprint, Census, Member, Plan, ReloadError, Scope, Selection, ServiceState,
-        columns::Counts,
+        Balancer, Blueprint, Census, Member, PeerNews, Plan, ReloadError, Scope, Selection,
+        ServiceState, columns::Counts,
     },
-    sync::PeerNews,
     time::Moment,
 };
 

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 
 use lb_core::{
     config::{Listen, Protocol},
+    state::Endpoint,
     sync::{Occasion, wire::*},
 };
 

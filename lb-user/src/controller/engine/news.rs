@@ -1,7 +1,10 @@
 //! Following checks, the network, the cluster and the peers, and telling them what is in force.
 
 use anyhow::Result;
-use lb_core::{standing::Reason, state::Scope, sync::PeerNews};
+use lb_core::{
+    standing::Reason,
+    state::{PeerNews, Scope},
+};
 use tokio::time::Instant;
 use tracing::error;
 

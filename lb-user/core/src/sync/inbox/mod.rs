@@ -13,9 +13,12 @@ use super::{
     news::Changes,
     outbox::PULSE,
     remote::Remote,
-    wire::{Endpoint, LaneKind, LaneReport, Message, Report, Request, ServiceReport},
+    wire::{LaneKind, LaneReport, Message, Report, Request, ServiceReport},
 };
-use crate::time::{Moment, Now};
+use crate::{
+    state::Endpoint,
+    time::{Moment, Now},
+};
 
 /// A table that differs is asked for only after this long, as the same change is mostly due here.
 const PATIENCE: Duration = Duration::from_millis(200);
