@@ -1,10 +1,6 @@
 //! Reports as text for people.
 
-use lb_core::{
-    flows::FlowList,
-    state::{Migration, Plan},
-    text::count,
-};
+use lb_core::{flows::FlowList, plan::Plan, state::Migration, text::count};
 
 use super::table::table;
 

@@ -8,9 +8,10 @@ use lb_core::{
     discovery::Answers,
     events::Event,
     network::Network,
+    plan::Stakes,
     standing::StandingStatus,
     state::{
-        Balancer, Blueprint, Census, Selection, Stakes,
+        Balancer, Blueprint, Census, Selection,
         facts::{Observed, Verdicts},
     },
     status::{InterfaceStatus, Readings, Recent, Status},

@@ -13,9 +13,10 @@ use lb_common::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{links::tag, way_back::exit};
+use super::way_back::exit;
 use crate::{
     config::{Forward, Protocol},
+    directory::links::tag,
     network::NextHop,
     state::{Member, Service},
 };

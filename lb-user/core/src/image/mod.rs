@@ -2,9 +2,6 @@
 
 mod adopt;
 mod backend;
-mod links;
-mod listens;
-mod perfect;
 mod pieces;
 mod schedule;
 mod server_ids;
@@ -17,7 +14,6 @@ mod way_back;
 use std::{ops::Range, sync::Arc};
 
 pub use adopt::{AdoptError, adopt, header};
-use bytemuck::Pod;
 use lb_common::{
     hash::FlowHash,
     image::{
@@ -26,9 +22,6 @@ use lb_common::{
     nat::WAYS,
     schedule::{Board, Scheduler},
 };
-use links::LinkTables;
-pub(crate) use links::Presence;
-pub(crate) use listens::ListenIndex;
 use pieces::{Piece, Pieces};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -38,6 +31,7 @@ pub use way::{Passage, Terrain};
 
 use crate::{
     config::{self, Seed},
+    directory::{links::LinkTables, put, slice_mut},
     flows::Sizes,
     network::way_back::WayBack,
     state::{Balancer, Recording, Service},
@@ -221,14 +215,6 @@ fn write_directory(
     put(bytes, directory.manifest, &manifest);
     put(bytes, block.start, &[directory]);
     Ok(block)
-}
-
-fn put<T: Pod>(bytes: &mut [u8], offset: u64, values: &[T]) {
-    slice_mut(bytes, offset, values.len()).copy_from_slice(values);
-}
-
-fn slice_mut<T: Pod>(bytes: &mut [u8], offset: u64, count: usize) -> &mut [T] {
-    bytemuck::cast_slice_mut(&mut bytes[offset as usize..][..count * size_of::<T>()])
 }
 
 fn json(manifest: &impl Serialize) -> Vec<u8> {

@@ -8,9 +8,9 @@ use lb_common::{
     tracking::Bucket,
 };
 
-use super::put;
 use crate::{
     config::{Protocol, Scheduler},
+    directory::put,
     state::Service,
     table::cycle,
 };

@@ -8,8 +8,7 @@ use lb_common::{
     quic::{ServerId, ServerIds},
 };
 
-use super::perfect::Placement;
-use crate::{config::Protocol, state::Service};
+use crate::{config::Protocol, directory::perfect::Placement, state::Service};
 
 pub(super) struct IdTable {
     length: usize,

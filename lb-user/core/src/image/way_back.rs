@@ -4,11 +4,10 @@ use bytemuck::Zeroable;
 use lb_common::image::{Exit, List, NatDirectory, ReturnRoute};
 
 use super::{
-    Block, Full,
-    links::{span, tag},
-    put, slice_mut,
+    Block, Full, put, slice_mut,
     space::{Reach, Space},
 };
+use crate::directory::links::{span, tag};
 use crate::network::{
     Mac,
     way_back::{Stretch, Way, WayBack},

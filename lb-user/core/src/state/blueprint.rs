@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     config::Config,
-    image::ListenIndex,
+    directory::listens::ListenIndex,
     parallel,
     table::{Fills, Recipe},
 };

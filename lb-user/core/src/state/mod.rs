@@ -13,7 +13,6 @@ mod member;
 mod migration;
 pub(crate) mod peer_news;
 mod peers;
-mod plan;
 mod pool;
 mod reload;
 mod service;
@@ -30,9 +29,9 @@ pub use lane::{Accord, LaneState, Unsettled};
 pub use member::{Condition, Member};
 pub use migration::Migration;
 pub use peer_news::{Endpoint, PeerNews};
-pub use plan::{Plan, ServicePlan, Stakes};
 pub use pool::{Candidate, admit};
 pub use reload::{Legacy, ReloadError};
+pub(crate) use reload::{breaking_key, predecessors};
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use service::{Service, ServiceState};
 pub use succession::succeed;
@@ -41,7 +40,7 @@ pub use surveyor::Surveyor;
 use crate::{
     checks::health::{Health, Probe},
     config::{Config, Protocol},
-    image::Presence,
+    directory::links::Presence,
     network::way_back::WayBack,
     time::Now,
 };

@@ -96,7 +96,7 @@ impl Balancer {
 
 /// For each service of `configs`, the old one that it continues: the one with its name, or
 /// else a vanished one that listened where it does, since that was only renamed.
-pub(super) fn predecessors(
+pub(crate) fn predecessors(
     configs: &[Arc<ServiceConfig>],
     old: &[&ServiceState],
 ) -> Vec<Option<usize>> {
@@ -122,7 +122,7 @@ pub(super) fn predecessors_among(
 }
 
 /// The key, if any, whose change takes flows from their backends.
-pub(super) fn breaking_key(
+pub(crate) fn breaking_key(
     old: &ServiceState,
     config: &ServiceConfig,
     reseeded: bool,

@@ -22,10 +22,11 @@ use lb_core::{
     config::{self, Protocol},
     flows::{FlowTable, Sizes, Sweep, Tables, Translations},
     image,
+    plan::Plan,
     simulate::{Memory, Offline, World},
     state::{
-        Balancer, Blueprint, Census, Member, PeerNews, Plan, ReloadError, Scope, Selection,
-        ServiceState, columns::Counts,
+        Balancer, Blueprint, Census, Member, PeerNews, ReloadError, Scope, Selection, ServiceState,
+        columns::Counts,
     },
     time::Moment,
 };

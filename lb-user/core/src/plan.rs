@@ -9,16 +9,15 @@ use std::{
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Balancer, Blueprint, Migration, ReloadError, Scope, Service,
-    facts::Facts,
-    reload::{breaking_key, predecessors},
-};
 use crate::{
     checks::{health::Health, itinerary::Routed},
     config::{At, BackendConfig, Config, Forward, Question, ServiceConfig, XdpMode, gaps},
     flows::{Sizes, Tables},
     network::{Network, NextHop, NoPath},
+    state::{
+        Balancer, Blueprint, Migration, ReloadError, Scope, Service, breaking_key, facts::Facts,
+        predecessors,
+    },
     time::{Moment, Now},
 };
 

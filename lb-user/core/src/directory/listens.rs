@@ -14,7 +14,7 @@ use lb_common::{
 use super::{perfect::Placement, put};
 use crate::config::{Protocol, ServiceConfig};
 
-pub(crate) struct ListenIndex {
+pub struct ListenIndex {
     keys: Vec<Key>,
     placement: Placement,
     range_count: usize,
@@ -71,7 +71,7 @@ impl ListenIndex {
     }
 
     /// Writes [`ListenIndex::size`] bytes from `start`.
-    pub(super) fn write(
+    pub fn write(
         &self,
         bytes: &mut [u8],
         start: u64,

@@ -11,10 +11,10 @@ use lb_common::{
 use super::{put, slice_mut};
 use crate::table::hash_keys;
 
-pub(super) type Key = (Address, Family, u32);
+pub type Key = (Address, Family, u32);
 
 #[derive(Clone)]
-pub(super) struct Placement {
+pub struct Placement {
     /// With only its hash and masks set.
     table: PerfectHash,
     displacements: Vec<u16>,

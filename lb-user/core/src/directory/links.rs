@@ -13,7 +13,7 @@ use crate::{
 
 /// Where the balancer is: what it needs of the host, whatever its backends.
 #[derive(Default, PartialEq)]
-pub(crate) struct Presence {
+pub struct Presence {
     pub own_addresses: Arc<BTreeSet<IpAddr>>,
     /// Sorted by device and tag, with the interface that each is of.
     inlets: Vec<((u32, Tag), u32)>,
@@ -36,7 +36,7 @@ impl Presence {
     }
 }
 
-pub(super) struct LinkTables<'a> {
+pub struct LinkTables<'a> {
     presence: &'a Presence,
     placement: Placement,
 }
@@ -86,11 +86,11 @@ fn owned_entry(owned: &network::Owned) -> Owned {
     Owned { link, mac_head, mac_tail, ..entry }
 }
 
-pub(super) fn span(first: u128, last: u128) -> Span {
+pub fn span(first: u128, last: u128) -> Span {
     let halves = |number: u128| [(number >> 64) as u64, number as u64];
     Span { first: halves(first), last: halves(last) }
 }
 
-pub(super) fn tag(vlan: Option<Vlan>) -> Tag {
+pub fn tag(vlan: Option<Vlan>) -> Tag {
     vlan.map_or(Tag::NONE, |vlan| Tag::new(vlan.protocol, vlan.id))
 }
