@@ -10,5 +10,6 @@ mod restarts;
 pub mod rig;
 mod rules;
 pub mod shortages;
+mod slow_start_up;
 mod soak;
 mod storm;
