@@ -24,6 +24,9 @@ pub enum Key {
     Services,
     Drains,
     Registered(String, Endpoint),
+    /// The backends that have a ruling.
+    Ruled(usize),
+    /// Those of the rulings that are not simply "up".
     Rulings(usize),
     Answer(String),
     Primaries,
@@ -65,6 +68,7 @@ impl Key {
                 let (service, endpoint) = rest.rsplit_once('/')?;
                 Self::Registered(service.into(), Self::parse_endpoint(endpoint)?)
             }
+            ["shared", "ruled", number] => Self::Ruled(shard(number)?),
             ["shared", "rulings", number] => Self::Rulings(shard(number)?),
             ["shared", "answers", question] => Self::Answer(question.into()),
             ["shared", "primaries"] => Self::Primaries,
@@ -101,6 +105,7 @@ impl fmt::Display for Key {
             Self::Registered(service, (address, Some(port))) => {
                 write!(f, "shared/registered/{service}/{}", SocketAddr::new(*address, *port))
             }
+            Self::Ruled(shard) => write!(f, "shared/ruled/{shard}"),
             Self::Rulings(shard) => write!(f, "shared/rulings/{shard}"),
             Self::Answer(question) => write!(f, "shared/answers/{question}"),
             Self::Primaries => f.write_str("shared/primaries"),

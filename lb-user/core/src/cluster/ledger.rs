@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::de::{DeserializeOwned, Error};
 
 use super::{BackendId, Dissent, Enrolment, Key, Manifest, Primaries, Ruling, SHARDS, Signed};
@@ -54,6 +54,14 @@ pub struct Stamped<T> {
 /// By service, the backends that have registered, and when.
 pub type Registered = BTreeMap<String, Arc<BTreeMap<Endpoint, Revision>>>;
 
+/// Every member reads each write, so the long list that seldom changes has a key of its own.
+#[derive(Clone, Default)]
+pub(super) struct Shard {
+    pub ruled: Arc<FxHashSet<BackendId>>,
+    /// One that is ruled and not listed here is [`Ruling::UP`].
+    pub exceptions: Arc<FxHashMap<BackendId, Ruling>>,
+}
+
 #[derive(Clone)]
 pub struct Ledger {
     pub revision: Revision,
@@ -66,7 +74,7 @@ pub struct Ledger {
     pub services: Option<Stamped<Manifest>>,
     pub drains: Stamped<Arc<Drains>>,
     pub registered: Arc<Registered>,
-    pub(super) rulings: [Arc<FxHashMap<BackendId, Ruling>>; SHARDS],
+    pub(super) rulings: [Shard; SHARDS],
     pub answers: Arc<BTreeMap<String, Answer>>,
     pub primaries: Arc<Primaries>,
     /// The members that answer for claimed addresses.
@@ -88,7 +96,7 @@ impl Ledger {
             services: None,
             drains,
             registered,
-            rulings: std::array::from_fn(|_| Arc::default()),
+            rulings: std::array::from_fn(|_| Shard::default()),
             answers,
             primaries,
             holders,
@@ -114,6 +122,7 @@ impl Ledger {
                     all.remove(service);
                 }
             }
+            Key::Ruled(shard) => self.rulings[*shard].ruled = entry.signed()?.unwrap_or_default(),
             Key::Rulings(shard) => {
                 let groups: Vec<(Ruling, Vec<BackendId>)> = entry.signed()?.unwrap_or_default();
                 if groups.iter().any(|(it, _)| it.grown.max(it.health.portion()) > Portion::WHOLE) {
@@ -121,7 +130,7 @@ impl Ledger {
                 }
                 let each =
                     groups.iter().flat_map(|(it, ids)| ids.iter().map(|id| (*id, it.clone())));
-                self.rulings[*shard] = Arc::new(each.collect());
+                self.rulings[*shard].exceptions = Arc::new(each.collect());
             }
             Key::Answer(question) => {
                 set(Arc::make_mut(&mut self.answers), question, entry.signed()?);
@@ -135,12 +144,15 @@ impl Ledger {
     }
 
     pub fn ruling(&self, backend: BackendId) -> Option<&Ruling> {
-        self.rulings[backend.shard()].get(&backend)
+        let Shard { ruled, exceptions } = &self.rulings[backend.shard()];
+        ruled.contains(&backend).then(|| exceptions.get(&backend).unwrap_or(const { &Ruling::UP }))
     }
 
     /// Whether no ruling has been written between the two.
     pub fn shares_rulings_with(&self, other: &Self) -> bool {
-        self.rulings.iter().zip(&other.rulings).all(|(own, other)| Arc::ptr_eq(own, other))
+        self.rulings.iter().zip(&other.rulings).all(|(own, other)| {
+            Arc::ptr_eq(&own.ruled, &other.ruled) && Arc::ptr_eq(&own.exceptions, &other.exceptions)
+        })
     }
 
     /// The leader's, for a host name or for sentinels.

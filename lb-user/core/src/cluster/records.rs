@@ -139,6 +139,10 @@ pub struct Ruling {
     pub grown: Portion,
 }
 
+impl Ruling {
+    pub const UP: Self = Self { health: Health::Up, is_reachable: true, grown: Portion::WHOLE };
+}
+
 /// A `failover` service changes its primary in two steps: the seat is emptied in a new round, and
 /// filled once every member has confirmed that round.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

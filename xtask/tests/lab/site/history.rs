@@ -102,7 +102,7 @@ impl Journal {
 /// held the office at that revision. Returns how many leaders wrote.
 pub fn expect_one_leader_at_a_time(etcd: &Etcd) -> Result<usize> {
     const SHARED: &str = "/turnout/lab/v1/shared/";
-    const LEADERS_KEYS: [&str; 4] = ["rulings/", "primaries", "holders", "dissent"];
+    const LEADERS_KEYS: [&str; 5] = ["ruled/", "rulings/", "primaries", "holders", "dissent"];
     let (node, etcdctl) = etcd.client()?;
     let watch = node.spawn(&format!("{etcdctl} watch --rev 1 --prefix {SHARED} -w fields"))?;
     wait_until("the end is marked", || {

@@ -9,9 +9,13 @@ use std::{collections::BTreeMap, time::Duration};
 
 pub use inbox::Inbox;
 use rulings::Judge;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
-use super::{Bulletin, Dissent, Key, Ledger, Revision, Signed, Survey, Write, records::grouped};
+use super::{
+    BackendId, Bulletin, Dissent, Key, Ledger, Revision, Ruling, Signed, Survey, Write,
+    ledger::Shard, records::grouped,
+};
 use crate::discovery::Answer;
 
 /// Tables differ for a moment at every change, which is not worth a write to all members.
@@ -74,9 +78,7 @@ impl Leader {
         let writes = &mut decision.writes;
         writes.extend(self.if_changed(Key::Primaries, &primaries, &ledger.primaries));
         for (shard, rulings) in rulings.into_iter().enumerate() {
-            if rulings != *ledger.rulings[shard] {
-                writes.push(self.signed(Key::Rulings(shard), &grouped(rulings)));
-            }
+            writes.extend(self.rulings(shard, rulings, ledger));
         }
         writes.extend(self.answers(ledger, survey));
         writes.extend(self.if_changed(Key::Holders, &holders, &ledger.holders));
@@ -90,6 +92,24 @@ impl Leader {
 
     fn if_changed<T: Serialize + PartialEq>(&self, key: Key, new: &T, old: &T) -> Option<Write> {
         (new != old).then(|| self.signed(key, new))
+    }
+
+    /// Members may read the first write without the second, and must not then take a backend that
+    /// joins or leaves for one that is up.
+    fn rulings(
+        &self,
+        shard: usize,
+        mut rulings: FxHashMap<BackendId, Ruling>,
+        ledger: &Ledger,
+    ) -> impl Iterator<Item = Write> + use<> {
+        let Shard { ruled: was_ruled, exceptions: before } = &ledger.rulings[shard];
+        let ruled: FxHashSet<_> = rulings.keys().copied().collect();
+        rulings.retain(|_, ruling| *ruling != Ruling::UP);
+        let leaving = before.iter().filter(|(id, _)| was_ruled.contains(id) && !ruled.contains(id));
+        rulings.extend(leaving.map(|(id, ruling)| (*id, ruling.clone())));
+        let exceptions =
+            (rulings != **before).then(|| self.signed(Key::Rulings(shard), &grouped(rulings)));
+        exceptions.into_iter().chain(self.if_changed(Key::Ruled(shard), &ruled, was_ruled))
     }
 
     /// Name servers may tell each member something else, so all take the leader's answers.
