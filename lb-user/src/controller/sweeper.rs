@@ -3,9 +3,10 @@
 
 use std::{mem, sync::Arc, time::Duration};
 
+use lb_common::counters::CounterId;
 use lb_core::{
     flows::Sweep,
-    state::{Balancer, Census, PeerNews},
+    state::{Balancer, Census, PeerNews, columns::Counts},
     time::Now,
 };
 use tokio::{
@@ -22,10 +23,12 @@ use crate::dataplane::{Kernel, SharedMaps};
 /// About a millisecond's work when they are full.
 const LINES_AT_ONCE: usize = 8192;
 const SHORTEST_REST: Duration = Duration::from_secs(1);
-/// Rest this many times as long as the sweep worked, so that it takes under 1 % of a core.
-const REST_FACTOR: u32 = 120;
+/// Rest this many times as long as the sweep worked, so that it takes 0.5 % of a core.
+const REST_FACTOR: u32 = 200;
 /// Expired connections wait this long at most for their reset, however large the tables are.
 const LONGEST_REST: Duration = Duration::from_secs(5);
+/// For empty tables that no packet has touched. NAT's closed flows still have to be forgotten.
+const LONGEST_LULL: Duration = Duration::from_secs(60);
 
 pub struct Sweeper {
     kernel: Arc<Kernel>,
@@ -35,6 +38,9 @@ pub struct Sweeper {
     may_hold_flows: bool,
     is_urgent: bool,
     rest_until: Instant,
+    /// The packets so far and the time when the last sweep began, unless it has found entries or
+    /// the state has changed since.
+    lull: Option<(u64, Instant)>,
     /// For the sweep after the one under way.
     waiting: Vec<Reply<Snapshot>>,
     pass: Option<Pass>,
@@ -66,6 +72,7 @@ impl Sweeper {
             may_hold_flows,
             is_urgent: false,
             rest_until,
+            lull: None,
             waiting: Vec::new(),
             pass: None,
         }
@@ -74,6 +81,7 @@ impl Sweeper {
     /// Call with each state that comes into force.
     pub fn expect_flows(&mut self, balancer: &Balancer) {
         self.may_hold_flows = self.may_hold_flows || balancer.is_tracking();
+        self.lull = None;
     }
 
     /// For when flows have lost their backend, and their clients should hear of it.
@@ -115,7 +123,10 @@ impl Sweeper {
 
     pub fn advance(&mut self, in_force: &Balancer, maps: &Arc<SharedMaps>, now: Now) -> Progress {
         let Some(mut pass) = self.pass.take() else {
-            self.begin(in_force, maps);
+            match self.is_needless(maps) {
+                true => self.rest_until = Instant::now() + SHORTEST_REST,
+                false => self.begin(in_force, maps),
+            }
             return Progress::UnderWay;
         };
         if !maps.tables_replaced_since(&pass.maps).is_empty() {
@@ -136,12 +147,21 @@ impl Sweeper {
 
         self.census = Arc::new(pass.sweep.finish(tables.loads));
         self.may_hold_flows |= self.census.entries > 0;
+        self.lull.take_if(|_| self.census.entries > 0);
         self.rest_until =
             Instant::now() + (pass.worked * REST_FACTOR).clamp(SHORTEST_REST, LONGEST_REST);
         Progress::Finished(pass.waiting)
     }
 
+    fn is_needless(&self, maps: &SharedMaps) -> bool {
+        let holds = |(before, since): (u64, Instant)| {
+            since.elapsed() < LONGEST_LULL && before == packets(maps)
+        };
+        !self.is_urgent && self.waiting.is_empty() && self.lull.is_some_and(holds)
+    }
+
     fn begin(&mut self, in_force: &Balancer, maps: &Arc<SharedMaps>) {
+        self.lull = in_force.changes_by_packets_alone().then(|| (packets(maps), Instant::now()));
         (self.may_hold_flows, self.is_urgent) = (in_force.is_tracking(), false);
         self.pass = Some(Pass {
             sweep: Sweep::new(in_force),
@@ -152,4 +172,10 @@ impl Sweeper {
             waiting: mem::take(&mut self.waiting),
         });
     }
+}
+
+/// Those that may have left an entry.
+fn packets(maps: &SharedMaps) -> u64 {
+    let others = [CounterId::ANSWERED, CounterId::DROPPED].map(|id| maps.counters.events(id));
+    others.into_iter().fold(maps.counters.all_forwarded(), u64::wrapping_add)
 }

@@ -14,12 +14,16 @@ use super::{
     Change, Kernel, Pins, freeze::while_frozen, links::Links, maps::MapSet, program::Program,
 };
 
+/// How much of the image is replaced before the pages that were written are unmapped.
+const MOST_REPLACED: u64 = 32 << 20;
+
 pub struct Loaded {
     pub maps: MapSet,
     pub program: Program,
     writer: Writer,
     /// Oldest first, each with the wait for the packets that may still read it.
     retired: VecDeque<(Retired, JoinHandle<()>)>,
+    replaced_bytes: u64,
 }
 
 impl Loaded {
@@ -36,6 +40,11 @@ impl Loaded {
         }
         let Ok(staged) = staged else { return false };
         self.maps.put_in_force(&self.writer, staged.root);
+        self.replaced_bytes += staged.retired.size();
+        if self.replaced_bytes > MOST_REPLACED {
+            self.maps.image.let_go_of_pages();
+            self.replaced_bytes = 0;
+        }
         self.retired.push_back((staged.retired, kernel.wait_for_packets_aside()));
         true
     }
@@ -62,7 +71,7 @@ impl Loaded {
                 Some(before) => hand_over(before, &maps, kernel, change, switch)?,
                 None => switch()?,
             }
-            Ok(Self { maps, program, writer, retired: VecDeque::new() })
+            Ok(Self { maps, program, writer, retired: VecDeque::new(), replaced_bytes: 0 })
         });
         match (&switched, before) {
             (Ok(loaded), Some(before)) => {

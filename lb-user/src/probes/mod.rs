@@ -41,12 +41,12 @@ const STAGGER: Duration = Duration::from_micros(20);
 /// Sent when a probe's health is first known, changes, or is down for another reason.
 #[derive(Clone, Debug)]
 pub struct Verdict {
-    pub probe: Probe,
+    pub probe: Arc<Probe>,
     pub health: Health,
 }
 
 pub struct Prober {
-    running: FxHashMap<Probe, Task>,
+    running: FxHashMap<Arc<Probe>, Task>,
     ping_sockets: Arc<PingSockets>,
     verdicts: UnboundedSender<Verdict>,
     /// For [`Paths`] to fill in.
@@ -64,11 +64,11 @@ impl Prober {
     /// Runs exactly these probes from now on. New ones start from the given health, and running
     /// ones carry on. A verdict that a stopped probe had already sent stays in the channel.
     pub fn watch(&mut self, wanted: FxHashMap<Probe, Option<Health>>) {
-        self.running.retain(|probe, _| wanted.contains_key(probe));
+        self.running.retain(|probe, _| wanted.contains_key(&**probe));
         let _there = self.runtime.enter();
         let mut delay = Duration::ZERO;
         for (probe, known) in wanted {
-            self.running.entry(probe).or_insert_with_key(|probe| {
+            self.running.entry(Arc::new(probe)).or_insert_with_key(|probe| {
                 let journey =
                     Journey::new(probe, self.outlook.subscribe(), self.ping_sockets.clone());
                 let runner = Runner::new(probe.clone(), self.ping_sockets.clone());

@@ -37,7 +37,7 @@ const RETRY: Duration = Duration::from_secs(1);
 const BEAT: Duration = Duration::from_millis(10);
 
 pub struct Runner {
-    probe: Probe,
+    probe: Arc<Probe>,
     udp: UdpProbe,
     pinger: Pinger,
     connector: Connector,
@@ -45,7 +45,7 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn new(probe: Probe, ping_sockets: Arc<PingSockets>) -> Self {
+    pub fn new(probe: Arc<Probe>, ping_sockets: Arc<PingSockets>) -> Self {
         Self {
             probe,
             udp: UdpProbe::default(),
@@ -69,7 +69,8 @@ impl Runner {
         loop {
             let started = Instant::now();
             let mut wait = self.probe.check.interval;
-            match self.try_once(&mut journey).await.map(|result| tracker.record(result)) {
+            // Boxed, so that a probe takes little memory between its tries.
+            match Box::pin(self.try_once(&mut journey)).await.map(|result| tracker.record(result)) {
                 Some(Some(health)) => {
                     let verdict = Verdict { probe: self.probe.clone(), health };
                     if verdicts.send(verdict).is_err() {
@@ -101,7 +102,7 @@ impl Runner {
     }
 
     async fn ask(&mut self, course: Option<Course>) -> Result<Load, Failure> {
-        let Probe { address, check, .. } = &self.probe;
+        let Probe { address, check, .. } = &*self.probe;
         let at = |port: &u16| Target::new(*address, *port, course);
         let (connector, limit) = (&mut self.connector, check.timeout);
         match &check.kind {

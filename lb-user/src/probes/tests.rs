@@ -137,7 +137,7 @@ async fn a_silent_backend_delays_no_other_and_is_hung_up_on_when_unwanted() {
     prober.watch(unknown([&silent]));
     let (mut stream, _) = listener.accept().await.unwrap();
     prober.watch(unknown([&silent, &other]));
-    assert_eq!(next(&mut verdicts).await.probe, other);
+    assert_eq!(*next(&mut verdicts).await.probe, other);
 
     prober.watch(unknown([&other]));
     let end = timeout(PATIENCE, stream.read_to_end(&mut Vec::new())).await.unwrap();

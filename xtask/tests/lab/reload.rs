@@ -26,6 +26,22 @@ fn reload_returns_with_the_new_file_in_force() -> Result<()> {
 }
 
 #[test]
+fn plan_knows_which_change_of_xdp_needs_force() -> Result<()> {
+    let farm = Farm::new(1)?;
+    let file = |xdp| format!("xdp = '{xdp}'\n{}", web_config(&farm.backends));
+    let turnout = Turnout::started(&farm.balancer, &file("auto"))?;
+    for (xdp, needs_force) in
+        [("native", false), ("generic", true), ("auto", false), ("native", true)]
+    {
+        turnout.write(&file(xdp))?;
+        assert_eq!(turnout.json("plan")?["needs_force"], needs_force, "{xdp}");
+        assert_eq!(turnout.try_run("reload")?.code != Some(0), needs_force, "{xdp}");
+        turnout.run("reload --force")?;
+    }
+    Ok(())
+}
+
+#[test]
 fn sighup_reloads() -> Result<()> {
     let farm = Farm::new(2)?;
     let mut turnout = Turnout::started(&farm.balancer, &web_config(&farm.backends[..1]))?;

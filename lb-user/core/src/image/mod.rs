@@ -88,6 +88,12 @@ pub struct Staged {
 /// Blocks that packets may go on reading for a moment after a switch.
 pub struct Retired(Vec<Block>);
 
+impl Retired {
+    pub fn size(&self) -> u64 {
+        self.0.iter().map(|block| block.end - block.start).sum()
+    }
+}
+
 /// A size for an image that holds `balancer`, with room for slots to start moving without the
 /// wait for a larger one.
 pub fn size_for(balancer: &Balancer) -> u64 {

@@ -8,7 +8,7 @@ use super::{Balancer, Member, Service};
 use crate::{
     cluster::{BackendId, Ledger, Seat},
     config::Scheduler,
-    time::{Moment, Now},
+    time::Now,
 };
 
 impl Balancer {
@@ -58,7 +58,7 @@ impl Service {
         if appointed == self.appointed && self.members().all(|(_, member)| is_same(member)) {
             return None;
         }
-        let mut next = Self { appointed, due: Moment(0), ..self.clone() };
+        let mut next = Self { appointed, due: Self::AT_ONCE, ..self.clone() };
         for member in next.state.members.iter_mut().flatten() {
             let (ruling, leaving) = agreed(member);
             (member.ruling, member.leaving) = (ruling.cloned(), leaving);

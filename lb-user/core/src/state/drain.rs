@@ -10,11 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Balancer, Member, Service};
-use crate::{
-    config::Drains,
-    text::list,
-    time::{Moment, Now},
-};
+use crate::{config::Drains, text::list, time::Now};
 
 /// Backends as a command names them: by name or address, in one service or in all.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -120,7 +116,7 @@ impl Balancer {
         for service in &mut next.services {
             let Some(names) = backends.get(&*service.state.name) else { continue };
             let service = Arc::make_mut(service);
-            service.due = Moment(0);
+            service.due = Service::AT_ONCE;
             for member in service.state.members.iter_mut().flatten() {
                 if !member.is_removed() && names.contains(&*member.name) {
                     member.leaving = drained.then(|| member.leaving.unwrap_or(now.moment));

@@ -87,7 +87,9 @@ impl Verdicts {
         let old = std::mem::take(self);
         for (Probe { address, check, via }, start) in wanted {
             let health = old.get(*address, *via, check).or(start.as_ref()).cloned();
-            self.0.entry((*address, *via)).or_default().push((check.clone(), health));
+            // Most have one check, where a first push would make room for four.
+            let checks = self.0.entry((*address, *via)).or_insert_with(|| Vec::with_capacity(1));
+            checks.push((check.clone(), health));
         }
     }
 

@@ -47,6 +47,9 @@ use crate::{
 use columns::Counts;
 use facts::Facts;
 
+/// Those of 128 tables of the default size, which take some tens of milliseconds.
+const SLOTS_IN_A_TURN: usize = 1 << 23;
+
 #[derive(Clone)]
 pub struct Balancer {
     pub(crate) blueprint: Arc<Blueprint>,
@@ -104,8 +107,7 @@ impl Balancer {
                 next.way_back = Arc::new(way_back);
             }
         }
-        for service in &mut next.services {
-            let is_due = service.due <= now.moment;
+        for (service, is_due) in next.services.iter_mut().zip(self.turns(now)) {
             let is_covered = match scope {
                 Scope::Backends(_) => service.members().any(|(_, member)| scope.covers(member)),
                 Scope::All | Scope::Configuration => true,
@@ -118,6 +120,20 @@ impl Balancer {
             }
         }
         next
+    }
+
+    /// By service, whether it is due and has its turn. A slow start may fall due in all of them at
+    /// once, and one switch for all would hold up verdicts and need a second image.
+    fn turns(&self, now: Now) -> Vec<bool> {
+        let all = self.services.iter().enumerate();
+        let mut due: Vec<_> = all.filter(|(_, service)| service.due <= now.moment).collect();
+        due.sort_by_key(|(_, service)| service.due);
+        let (mut turns, mut slots) = (vec![false; self.services.len()], 0);
+        for (index, service) in due {
+            slots += service.state.table.len();
+            turns[index] = service.due == Service::AT_ONCE || slots <= SLOTS_IN_A_TURN;
+        }
+        turns
     }
 
     /// Settles the slots and releases the backends that a sweep found no flows for.
@@ -145,6 +161,12 @@ impl Balancer {
     /// Whether packets may be recording flows, or something waits for a sweep.
     pub fn is_tracking(&self) -> bool {
         self.services.iter().any(|service| service.is_tracking())
+    }
+
+    /// Whether a sweep of empty tables can tell nothing new until a packet comes. Peers add
+    /// entries too, and a backend that leaves may only be waiting for time to pass.
+    pub fn changes_by_packets_alone(&self) -> bool {
+        self.config().sync.is_none() && !self.services.iter().any(|service| service.has_leavers())
     }
 
     /// Whether a backend has lost its TCP connections.

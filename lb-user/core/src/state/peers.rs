@@ -13,7 +13,7 @@ use super::{
 use crate::{
     checks::health::Health,
     config::BackendConfig,
-    time::{Moment, Now},
+    time::Now,
 };
 
 impl Balancer {
@@ -38,7 +38,7 @@ impl Balancer {
             changed.follow_lanes(news, now);
             let (old, new) = (&service.state, &changed.state);
             if old.members != new.members || old.lanes != new.lanes {
-                changed.due = Moment(0);
+                changed.due = Service::AT_ONCE;
                 *service = Arc::new(changed);
             }
         }

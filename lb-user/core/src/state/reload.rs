@@ -17,7 +17,7 @@ use crate::{
     config::{Listen, Protocol, Question, Scheduler, Seed, ServiceConfig, Track},
     discovery::Answers,
     table::Fills,
-    time::{Moment, Now},
+    time::Now,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -239,7 +239,7 @@ impl<'a> Reload<'a> {
             appointed: None,
             numbers: numbers.into(),
             drawn_for: Vec::new(),
-            due: Moment(0),
+            due: Service::AT_ONCE,
         })
     }
 

@@ -71,6 +71,9 @@ impl ServiceState {
 }
 
 impl Service {
+    /// Its `due` after a change that is not whole until it has taken a step.
+    pub(super) const AT_ONCE: Moment = Moment(0);
+
     pub fn members(&self) -> impl Iterator<Item = (Number, &Member)> {
         self.state.members()
     }
@@ -96,10 +99,13 @@ impl Service {
             matches!(lane.recording, Recording::Always | Recording::Nat)
                 || !lane.unsettled.is_empty()
         };
-        let awaited = |m: &Member| m.is_removed() || (m.leaving.is_some() && !m.empty);
         self.state.lanes.iter().any(tracks)
             || self.state.sticky_lane.is_some()
-            || self.members().any(|(_, member)| awaited(member))
+            || self.has_leavers()
+    }
+
+    pub(super) fn has_leavers(&self) -> bool {
+        self.members().any(|(_, it)| it.is_removed() || (it.leaving.is_some() && !it.empty))
     }
 
     /// `None` if nothing changes.

@@ -8,6 +8,7 @@ mod fleet;
 mod fleet_history;
 mod history;
 mod listens;
+mod many_services;
 mod nat;
 mod pools;
 mod quic;

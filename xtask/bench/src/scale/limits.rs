@@ -1,7 +1,7 @@
 //! Each command, at a quarter of each stated limit and at the limit, and the refusal past it.
 
 use anyhow::{Result, ensure};
-use xtask::lab::{MinimalLab, Turnout};
+use xtask::lab::{MinimalLab, Node, Turnout};
 
 use super::{command, milliseconds, row, shape::Shape, usage::Usage};
 use crate::timed;
@@ -55,6 +55,20 @@ pub fn run() -> Result<()> {
             Ok(())
         });
         row(label, [milliseconds(refusal?)]);
+    }
+    offline(&lab.balancer)
+}
+
+fn offline(node: &Node) -> Result<()> {
+    println!("offline commands, ms");
+    for services in [250, 1000] {
+        node.write("/run/lab/nginx.conf", Shape::of(services, 50).for_nginx())?;
+        let time = command(node, 3, "import nginx /run/lab/nginx.conf")?;
+        row(&format!("import, {services} services of 50"), [milliseconds(time)]);
+    }
+    for backends in [10, 1000, 4000] {
+        let time = command(node, 3, &format!("simulate --backends {backends}"))?;
+        row(&format!("simulate, {backends} backends"), [milliseconds(time)]);
     }
     Ok(())
 }

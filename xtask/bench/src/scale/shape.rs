@@ -47,6 +47,21 @@ impl Shape {
         format!("{}:80", ADDRESSES.service(0))
     }
 
+    /// With only its services and backends.
+    pub fn for_nginx(&self) -> String {
+        let service = |service| {
+            let ids = (0..self.backends).map(|nth| service * self.backends + nth);
+            let servers: String =
+                ids.map(|id| format!("server {}:80;\n", ADDRESSES.backend(id))).collect();
+            format!(
+                "upstream s{service} {{\n{servers}}}\n\
+                 server {{ listen {}:80; proxy_pass s{service}; }}\n",
+                ADDRESSES.service(service)
+            )
+        };
+        format!("stream {{\n{}}}\n", (0..self.services).map(service).collect::<String>())
+    }
+
     /// Files of different `edition` differ in one weight.
     pub fn file(&self, edition: u16) -> String {
         let mut random = fastrand::Rng::with_seed(1);
