@@ -17,6 +17,7 @@ const SHAPE: Shape =
 pub fn run() -> Result<()> {
     let MinimalLab { balancer, .. } = &MinimalLab::new()?;
     let turnout = Turnout::started(balancer, &SHAPE.file(0))?;
+    turnout.wait_for_state("s0", &Shape::common_backend().to_string(), "up")?;
     let usage = Usage::of(&turnout)?;
     let measure = |label: &str, change: &dyn Fn() -> Result<()>| -> Result<()> {
         let (before, time) = (usage.cpu_time()?, timed(1, |_| change())?);
@@ -25,17 +26,19 @@ pub fn run() -> Result<()> {
         row(label, times.map(milliseconds).into_iter().chain(sizes));
         Ok(())
     };
-    let route = |verb: &str, news: &str| {
-        balancer.run(&format!("ip route {verb} unreachable {}", Shape::common_backend()))?;
-        wait_until(news, || Ok(turnout.log().matches(news).count() >= SERVICES as usize))
+    let route = |verb: &str, state: &str| {
+        let (backend, old) = (Shape::common_backend(), turnout.log().len());
+        balancer.run(&format!("ip route {verb} unreachable {backend}"))?;
+        let news = format!(": {backend} is {state}");
+        wait_until(&news, || Ok(turnout.log()[old..].matches(&news).count() >= SERVICES as usize))
     };
     row("1,000 services of 50; ms, MiB", ["time", "CPU", "own", "peak", "maps"]);
     measure("at rest", &|| {
         thread::sleep(Duration::from_secs(10));
         Ok(())
     })?;
-    measure("a backend of all of them fails", &|| route("add", "is down"))?;
-    measure("it returns", &|| route("delete", "is up"))?;
+    measure("a backend of all of them fails", &|| route("add", "down"))?;
+    measure("it returns", &|| route("delete", "up"))?;
     measure("its slow start", &|| {
         thread::sleep(SLOW_START + Duration::from_secs(1));
         Ok(())
