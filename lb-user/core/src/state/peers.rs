@@ -10,11 +10,7 @@ use super::{
     columns::Columns,
     peer_news::{Guests, Past},
 };
-use crate::{
-    checks::health::Health,
-    config::BackendConfig,
-    time::Now,
-};
+use crate::{checks::health::Health, config::BackendConfig, time::Now};
 
 impl Balancer {
     /// The result must take a [`Balancer::step`] before it is put in force. It may have more
