@@ -27,6 +27,7 @@ pub fn cargo(subcommand: &str, target_dir: &Path) -> Command {
         // Stable Rust ships no `core` for BPF. Set here because `cargo install` reads no
         // `.cargo/config.toml`.
         .env("RUSTC_BOOTSTRAP", "1")
+        .env("CARGO_INCREMENTAL", "0")
         .env("CARGO_ENCODED_RUSTFLAGS", FLAGS.join("\x1f"))
         // Under `cargo clippy`, a build script would otherwise lint where it means to build.
         .env_remove("RUSTC_WORKSPACE_WRAPPER");
