@@ -47,7 +47,7 @@ pub fn build_turnout() -> Result<PathBuf> {
 /// The same from the libraries that the tests are built with, which saves minutes. Its BPF
 /// programs are the release's.
 pub fn build_turnout_for_tests() -> Result<PathBuf> {
-    build_static(&["--features", "tokio/test-util"])?;
+    build_static(&["--features", "like-tests"])?;
     // `cargo test` puts a binary of its own in that place, which is not static.
     let folder = target_dir()?.join("debug");
     let kept = folder.join("turnout-static");

@@ -19,8 +19,11 @@ const STATUS_FILE: &str = "status";
 const HOST_ROOT: &str =
     "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap";
 /// With `-no-reboot`, a kernel that fails ends QEMU. A tunnel's module must not add a device to
-/// every later test's namespaces.
-const KERNEL_OPTIONS: &str = "console=ttyS0 quiet oops=panic panic=-1 fb_tunnels=none";
+/// every later test's namespaces. Hardening only slows an emulated machine down.
+const KERNEL_OPTIONS: &str =
+    "console=ttyS0 quiet oops=panic panic=-1 fb_tunnels=none mitigations=off init_on_alloc=0";
+/// With these, the guest would copy memory byte by byte, and walk longer page tables.
+const PROCESSOR: &str = "max,erms=off,fsrm=off,la57=off";
 
 /// Shows the guest's console, and returns the exit status of its job.
 pub fn boot(
@@ -71,7 +74,7 @@ fn machine(tools: &Tools) -> Result<Command> {
     if has_kvm() {
         qemu.args(["-accel", "kvm"]);
     }
-    qemu.args(["-accel", "tcg", "-cpu", "max", "-m", "4G", "-no-reboot"]);
+    qemu.args(["-accel", "tcg", "-cpu", PROCESSOR, "-m", "4G", "-no-reboot"]);
     qemu.args(["-nodefaults", "-nic", "none", "-display", "none", "-virtfs", HOST_ROOT]);
     add_cables(&mut qemu);
     Ok(qemu)

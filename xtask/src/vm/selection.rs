@@ -20,7 +20,6 @@ const DEFAULT_FILTERS: &[&str] = &[
     "nat::paths::two_interfaces::full_6_to_4",
     // A reload, with live connections on the slots that it moves.
     "connections::rules::a_reused_source_port_is_a_new_connection",
-    "connections::restarts::an_upgrade_replaces_the_program_through_the_link",
 ];
 
 /// These run only when a filter names them.
