@@ -29,11 +29,12 @@ fn lab_on(cable: Cable) -> Result<Lab> {
 fn every_way_of_forwarding_works_natively() -> Result<()> {
     let lab = lab_on(Cable::Plain)?;
     let _nginx = crossings::serve(&lab)?;
+    let turnout = Turnout::started(&lab.balancer, &crossings::config(&lab, "auto", "l2"))?;
     for forward in ["l2", "ipip", "gue", "gre", "full-nat"] {
-        let turnout = Turnout::started(&lab.balancer, &crossings::config(&lab, "auto", forward))?;
+        turnout.write(&crossings::config(&lab, "auto", forward))?;
+        turnout.run("reload --force")?;
         assert_eq!(turnout.status()?["interfaces"][0]["xdp"], "native");
         crossings::transfer(&lab, 200_000)?;
-        turnout.run("detach")?;
     }
     Ok(())
 }
@@ -55,16 +56,19 @@ fn jumbo_frames_are_forwarded_in_the_mode_that_the_driver_allows() -> Result<()>
         let config = crossings::config(&lab, "native", "l2");
         expect_refusal(&lab.balancer, &config, &["lan0", "MTU too large to enable XDP"])?;
     }
+    let turnout = Turnout::started(&lab.balancer, &crossings::config(&lab, "auto", "l2"))?;
+    let mut counted = [0; 2];
     for forward in ["l2", "gue"] {
-        let turnout = Turnout::started(&lab.balancer, &crossings::config(&lab, "auto", forward))?;
+        turnout.write(&crossings::config(&lab, "auto", forward))?;
+        turnout.run("reload --force")?;
         let mode = if is_native { "native" } else { "generic" };
         assert_eq!(turnout.status()?["interfaces"][0]["xdp"], mode);
         crossings::transfer(&lab, 500_000)?;
 
         let backend = turnout.backend("s0", "web-1")?;
-        let [bytes, packets] = ["bytes", "packets"].map(|key| backend[key].as_u64().unwrap_or(0));
-        assert!(bytes > 1500 * packets, "the frames were small: {backend}");
-        turnout.run("detach")?;
+        let now = ["bytes", "packets"].map(|key| backend[key].as_u64().unwrap_or(0));
+        let [bytes, packets] = std::mem::replace(&mut counted, now);
+        assert!(now[0] - bytes > 1500 * (now[1] - packets), "the frames were small: {backend}");
     }
     Ok(())
 }
