@@ -113,7 +113,7 @@ impl DataPlane {
         let config = change.balancer.config();
         let fits = self.loaded.program.features.has(config.features())
             && self.links.suit(config, change.network)
-            && self.loaded.maps.image.bytes().len() as u64 <= 4 * image::size_for(change.balancer);
+            && image::suits(self.loaded.maps.image.bytes().len() as u64, change.balancer);
         if fits {
             return self.change_backends(before, change);
         }

@@ -21,7 +21,7 @@ const ROUNDS: u32 = 5;
 const GROWTHS: [(&str, Growth); 3] = [
     ("buckets", |config, round| config.top_level("max_flows", 16_384 << round)),
     ("counters", |config, round| config.other_services(40 * 3_u16.pow(round), 7)),
-    ("image", |config, _| config.other_services(2, 1_048_573)),
+    ("image", |config, _| config.other_services(4, 1_048_573)),
 ];
 
 fn packets_by_backend(rig: &Rig) -> Result<Vec<u64>> {
