@@ -6,7 +6,7 @@ use std::{
     os::unix::process::CommandExt,
     panic,
     path::Path,
-    process::{Child, Command, Stdio},
+    process::{Command, Stdio},
     sync::Arc,
     thread,
 };
@@ -21,7 +21,6 @@ use nix::{
 use super::{
     Addresses, Output, Process, is_tracing,
     namespaces::{BIN_DIR, Namespaces},
-    process::spawn_from_lasting_thread,
 };
 use crate::host;
 
@@ -79,34 +78,30 @@ impl Node {
 
     /// Runs a command that may fail.
     pub fn try_run(&self, line: &str) -> Result<Output> {
-        // From a thread that is inside, which spares forking a process as large as the tests'.
-        let start_inside = |mut command: Command| self.enter(move || Ok(command.spawn()?));
-        self.start(line, start_inside)?.finish()
+        self.spawn(line)?.finish()
     }
 
-    /// Starts a command, which dies with this process. Quotes in `line` work as in a shell, but
-    /// nothing is expanded.
+    /// Starts a command. Quotes in `line` work as in a shell, but nothing is expanded.
     pub fn spawn(&self, line: &str) -> Result<Process> {
-        self.start(line, |command| spawn_from_lasting_thread(self.moving_in(command)))
-    }
-
-    fn start(&self, line: &str, spawn: impl FnOnce(Command) -> Result<Child>) -> Result<Process> {
         let label = format!("{}$ {line}", self.name);
         if is_tracing() {
             eprintln!("{label}");
         }
         let words = shlex::split(line).with_context(|| format!("unbalanced quotes in {line}"))?;
-        let mut path = OsString::from(format!("{BIN_DIR}:"));
-        path.push(host::search_path());
-        // `env` looks the program up. `Command` would fork for that.
-        let mut command = Command::new("/usr/bin/env");
-        // The host's proxies, locale and TURNOUT_INSTANCE must not reach into the lab.
-        command.args(words).env_clear().env("PATH", path).stdin(Stdio::null());
-        Process::start(label, command, spawn)
+        let (program, args) = words.split_first().context("the command is empty")?;
+        let mut command = self.command(program);
+        command.args(args);
+        Process::start(label, command)
     }
 
     #[allow(unsafe_code, reason = "a child can only change namespaces between fork and exec")]
-    fn moving_in(&self, mut command: Command) -> Command {
+    fn command(&self, program: &str) -> Command {
+        let mut path = OsString::from(format!("{BIN_DIR}:"));
+        path.push(host::search_path());
+        let mut command = Command::new(program);
+        // The host's proxies, locale and TURNOUT_INSTANCE must not reach into the lab.
+        command.env_clear().env("PATH", path).stdin(Stdio::null());
+
         let (namespaces, parent) = (self.namespaces.clone(), Pid::this());
         let move_in = move || {
             namespaces.join()?;

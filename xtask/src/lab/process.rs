@@ -1,4 +1,4 @@
-//! Child processes that never outlive their guard.
+//! Child processes that never outlive their guard, or this process.
 
 use std::{
     fs::{self, File},
@@ -37,15 +37,12 @@ pub struct Process {
 }
 
 impl Process {
-    pub(super) fn start(
-        label: String,
-        mut command: Command,
-        spawn: impl FnOnce(Command) -> Result<Child>,
-    ) -> Result<Self> {
+    pub(super) fn start(label: String, mut command: Command) -> Result<Self> {
         // Unnamed files, which unlike pipes never block a writer that nobody reads.
         let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
         command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
-        let child = spawn(command).with_context(|| format!("cannot start `{label}`"))?;
+        let child = spawn_from_lasting_thread(command)
+            .with_context(|| format!("cannot start `{label}`. Is the program installed?"))?;
         Ok(Self { label, child, stdout, stderr })
     }
 
@@ -98,7 +95,7 @@ fn contents(file: &File) -> String {
 }
 
 /// The parent-death signal comes when the spawning *thread* ends, so that thread never does.
-pub(super) fn spawn_from_lasting_thread(command: Command) -> Result<Child> {
+fn spawn_from_lasting_thread(command: Command) -> Result<Child> {
     type Request = (Command, mpsc::Sender<io::Result<Child>>);
     static SPAWNER: LazyLock<mpsc::Sender<Request>> = LazyLock::new(|| {
         let (sender, requests) = mpsc::channel::<Request>();
