@@ -119,9 +119,9 @@ fn the_program_follows_a_moving_slots_rules() -> Result<()> {
 #[test]
 fn the_most_slots_allowed_are_served() -> Result<()> {
     const SERVICES: u16 = 286;
-    // Each table has a size of its own, or the image would hold only one.
+    // The image holds equal tables once, and so many different ones fill its first page.
     let is_prime = |number: &u32| (2..1024).all(|divisor| !number.is_multiple_of(divisor));
-    let sizes = Vec::from_iter((2..1 << 20).rev().filter(is_prime).take(SERVICES.into()));
+    let sizes = Vec::from_iter((2..1 << 20).rev().filter(is_prime).take(140));
     // With these, a slot takes a byte.
     let idle =
         String::from_iter((100..116).map(|n| format!("{{ address = '10.2.0.{n}', weight = 0 }},")));
@@ -131,7 +131,7 @@ fn the_most_slots_allowed_are_served() -> Result<()> {
             port + 1
         );
         service(&format!("s{port}"), &listen, "ipip", &format!("{idle}{backend}"))
-            + &format!("table_size = {}\n", sizes[usize::from(port - 1)])
+            + &format!("table_size = {}\n", sizes[usize::from(port) % sizes.len()])
     };
     let all = |last| {
         (1..SERVICES).map(|port| one(port, "'10.2.0.1'")).collect::<String>() + &one(SERVICES, last)
