@@ -23,7 +23,11 @@ const DEFAULT_FILTERS: &[&str] = &[
 ];
 
 /// These run only when a filter names them.
-const LONG_TESTS: &str = "vm::long::";
+const LONG_TESTS: [&str; 3] = [
+    "vm::long::",
+    "vm::bond::a_mode_without_native_xdp",
+    "vm::vlan::a_vlan_is_followed_to_another_lower_device",
+];
 
 pub struct Selection {
     harness: PathBuf,
@@ -46,7 +50,7 @@ impl Selection {
             ensure!(matching.peek().is_some(), "no lab test has {filter:?} in its name");
             names.extend(matching.map(|name| name.to_string()));
         }
-        names.retain(|name| !(is_default && name.starts_with(LONG_TESTS)));
+        names.retain(|name| !(is_default && LONG_TESTS.iter().any(|it| name.starts_with(it))));
         Ok(Self { harness, names })
     }
 
