@@ -133,6 +133,27 @@ fn a_service_that_turned_clients_away_is_not_opened_to_them() {
 }
 
 #[test]
+fn an_include_that_cannot_be_read_may_hide_access_rules() {
+    let server = |port, line| format!("server {{ listen {port}; proxy_pass a; {line} }}\n");
+    let file = |common: &str, own| {
+        let upstream = "upstream a { server 10.0.0.1:1; include more; }";
+        format!("stream {{ {common}\n{}{} {upstream} }}", server(1, own), server(2, ""))
+    };
+    for (text, place, services) in [
+        (file("", "include office.conf;"), Some(2), 1),
+        (file("", "include rules/*/*.conf;"), Some(2), 1),
+        (file("include office.conf;", ""), Some(1), 0),
+        (file("include *.conf;", "include nginx/proxy_params;"), None, 2),
+        (format!("include modules/*.conf; {}", file("", "")), None, 2),
+    ] {
+        let toml = import("nginx", &text).unwrap();
+        assert_eq!(toml.matches("[service.").count(), services, "{toml}");
+        assert!(place.is_none_or(|line| toml.contains(&format!("what file:{line} includes"))));
+        assert!(toml.contains("more cannot be read") && !toml.contains("`include`"), "{toml}");
+    }
+}
+
+#[test]
 fn ports_may_go_by_name_and_lines_be_a_script() {
     let script = "#!/bin/sh\nipvsadm -C\n/sbin/ipvsadm --add-service --tcp-service 192.0.2.9:https -p\n\
                   ipvsadm -a -t 192.0.2.9:443 -r 10.0.0.1:http -m # the old one\n";

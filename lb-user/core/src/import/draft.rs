@@ -22,8 +22,15 @@ pub struct Draft {
     /// Without any, the default applies.
     pub checks: Vec<(String, Location)>,
     pub backends: Vec<Backend>,
-    /// A rule that keeps some clients out, which Turnout cannot do.
-    pub access_rule: Option<Location>,
+    pub access_rule: Option<AccessRule>,
+}
+
+/// A rule that keeps some clients out, which Turnout cannot do.
+#[derive(Clone)]
+pub enum AccessRule {
+    Written(Location),
+    /// An `include` that cannot be followed, and so may hide one.
+    Unread(Location),
 }
 
 impl Draft {

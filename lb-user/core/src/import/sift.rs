@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Host, Result,
-    draft::{Backend, Draft, Listen, Site, list, quoted},
+    draft::{AccessRule, Backend, Draft, Listen, Site, list, quoted},
     notes::Notes,
 };
 use crate::config::{self, ConfigError, Files, Location};
@@ -39,10 +39,16 @@ pub fn sift(
     let (mut drafts, mut names) = (Vec::new(), FxHashMap::default());
     for mut draft in site.services {
         if let Some(rule) = draft.access_rule.as_ref().filter(|_| !host.is_guarded) {
-            let message = format!(
-                "the service is left out: it would let in the clients that {rule} keeps out; \
-                 filter them before the balancer, and give --ignore-access-rules"
-            );
+            let why = match rule {
+                AccessRule::Written(at) => format!(
+                    "it would let in the clients that {at} keeps out; filter them before the \
+                     balancer, and"
+                ),
+                AccessRule::Unread(at) => {
+                    format!("what {at} includes may keep clients out; make that readable, or")
+                }
+            };
+            let message = format!("the service is left out: {why} give --ignore-access-rules");
             sieve.notes.add(&draft.at, message);
             continue;
         }

@@ -88,6 +88,13 @@ impl<'a> Reader<'a> {
         Ok(Text { path: path.into(), text })
     }
 
+    /// Whether the file is there to be read, or for a glob, the directory that it searches.
+    pub fn can_open(&self, (directory, pattern): (&Path, &str)) -> bool {
+        let fixed = Path::new(pattern).ancestors().find(|it| !is_glob(&it.to_string_lossy()));
+        let fixed = fixed.filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
+        self.files.read(&directory.join(fixed), 0).is_ok()
+    }
+
     /// What `parse` makes of each file that `pattern` names.
     pub fn include(
         &mut self,
@@ -95,7 +102,7 @@ impl<'a> Reader<'a> {
         (directory, pattern): (&Path, &str),
         mut parse: impl FnMut(&mut Self, Text) -> Result<Vec<Statement>>,
     ) -> Result<Vec<Statement>> {
-        let paths = match pattern.contains(['*', '?', '[']) {
+        let paths = match is_glob(pattern) {
             true => self.files.expand(directory, pattern),
             false => Ok(vec![directory.join(pattern)]),
         };
@@ -114,6 +121,10 @@ impl<'a> Reader<'a> {
         }
         Ok(statements)
     }
+}
+
+fn is_glob(pattern: &str) -> bool {
+    pattern.contains(['*', '?', '['])
 }
 
 /// Blocks are walked by recursion. `depth` counts the one that opens `at`.

@@ -11,11 +11,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Result,
-    draft::{Listen, Site},
+    draft::{AccessRule, Listen, Site},
     notes::Notes,
     statement::{Reader, Statement},
 };
-use crate::config::{Location, Protocol};
+use crate::config::Protocol;
 
 /// A section, with the lines of its `defaults` first.
 struct Proxy<'a> {
@@ -39,7 +39,7 @@ impl Proxy<'_> {
     }
 
     /// The first line that turns clients away.
-    fn access_rule(&self) -> Option<Location> {
+    fn access_rule(&self) -> Option<AccessRule> {
         let is_rule = |line: &&&Statement| match line.words()[..] {
             ["tcp-request", _, "reject" | "silent-drop", ..] => true,
             ["bind", ref options @ ..] => {
@@ -47,7 +47,7 @@ impl Proxy<'_> {
             }
             _ => false,
         };
-        self.lines.iter().find(is_rule).map(|line| line.at.clone())
+        self.lines.iter().find(is_rule).map(|line| AccessRule::Written(line.at.clone()))
     }
 
     /// The backend that takes what no condition does.

@@ -47,6 +47,7 @@ fn scope(block: &[Statement], is_http: bool, site: &mut Site, notes: &mut Notes)
             ["proxy_timeout" | "proxy_bind" | "proxy_responses" | "proxy_requests", ..] => {
                 inherited.push(statement);
             }
+            ["include", _] => {}
             _ => notes.unknown(statement),
         }
     }
@@ -126,6 +127,7 @@ impl Scope<'_> {
                 ["health_check", ref options @ ..] => {
                     draft.checks.push((self.health_check(options, statement)?, at.clone()));
                 }
+                ["include", _] => {}
                 _ => self.notes.unknown(statement),
             }
         }

@@ -1,4 +1,5 @@
-//! nginx's files as statements, with includes in place.
+//! nginx's files as statements, with includes in place. An `include` stays only if it cannot be
+//! read, and has then been noted.
 
 use std::{path::Path, time::Duration};
 
@@ -46,20 +47,14 @@ impl Parser<'_> {
             let mut statement = Statement { words: words(directive), at, block: Vec::new() };
             if let ["include", pattern] = statement.words()[..] {
                 let place = (self.directory, pattern);
-                let is_absent =
-                    |_: &_| reader.files.read(&self.directory.join(pattern), 0).is_err();
-                match Some(pattern).filter(|it| !it.contains(['*', '?', '['])).filter(is_absent) {
-                    // A copied file often lacks such neighbours as mime.types.
-                    Some(_) => self
-                        .notes
-                        .add(&statement.at, format!("{pattern} cannot be read, so it is left out")),
-                    None => statements.extend(reader.include(
-                        &statement,
-                        place,
-                        |reader, text| self.file(reader, text),
-                    )?),
+                if reader.can_open(place) {
+                    let parse = |reader: &mut Reader, text| self.file(reader, text);
+                    statements.extend(reader.include(&statement, place, parse)?);
+                    continue;
                 }
-                continue;
+                // A copied file often lacks its neighbours.
+                self.notes
+                    .add(&statement.at, format!("{pattern} cannot be read, so it is left out"));
             }
             if let Some(block) = &directive.block {
                 statement.block = self.block(reader, text, &mut block.directives())?;

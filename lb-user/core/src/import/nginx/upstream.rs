@@ -45,6 +45,7 @@ pub fn read(upstream: &Statement, default_port: Option<&str>, notes: &mut Notes)
                 }
                 draft.schedule(scheduler, key == "$remote_addr", at);
             }
+            ["include", _] => {}
             _ => notes.unknown(statement),
         }
     }
