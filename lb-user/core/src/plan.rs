@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     checks::{health::Health, itinerary::Routed},
-    config::{At, BackendConfig, Config, Forward, Question, ServiceConfig, XdpMode, gaps},
+    config::{At, BackendConfig, Config, Forward, Scheduler, ServiceConfig, XdpMode, gaps},
     flows::{Sizes, Tables},
     network::{Network, NextHop, NoPath},
     state::{
@@ -146,68 +146,115 @@ fn changed_keys<const N: usize>(keys: [(&str, bool); N]) -> Vec<String> {
     keys.iter().filter(|(_, differs)| *differs).map(|(key, _)| format!("`{key}` changed")).collect()
 }
 
+/// Like those below, it names every field, so that a new one does not compile until it is compared.
 fn top_level_changes(old: &Config, new: &Config) -> Vec<String> {
-    changed_keys([
-        ("interface", old.interfaces != new.interfaces),
-        ("xdp", old.xdp != new.xdp),
-        ("claim", old.claim != new.claim),
-        ("http", old.http != new.http),
-        ("announce", old.announce != new.announce),
-        ("hash_seed_file", old.seed != new.seed),
-        ("max_flows", old.max_flows != new.max_flows),
-        ("notify", old.notify != new.notify),
-    ])
+    let Config {
+        interfaces,
+        xdp,
+        claim,
+        http,
+        announce,
+        seed,
+        max_flows,
+        notify,
+        cluster,
+        sync,
+        services: _,
+    } = old;
+    let mut changes = changed_keys([
+        ("interface", *interfaces != new.interfaces),
+        ("xdp", *xdp != new.xdp),
+        ("claim", *claim != new.claim),
+        ("http", *http != new.http),
+        ("announce", *announce != new.announce),
+        ("hash_seed_file", *seed != new.seed),
+        ("max_flows", *max_flows != new.max_flows),
+        ("notify", *notify != new.notify),
+        ("sync", *sync != new.sync),
+    ]);
+    if *cluster != new.cluster {
+        changes.push("`cluster` changed, which takes a restart of the controller".to_owned());
+    }
+    changes
 }
 
 fn service_changes(old: &ServiceConfig, new: &ServiceConfig) -> Vec<String> {
-    let mut changes = changed_keys([
-        ("listen", old.listens != new.listens),
-        ("forward", old.forward != new.forward),
-        ("scheduler", old.scheduler != new.scheduler),
-        ("hash", old.hash != new.hash),
-        ("sticky", old.sticky != new.sticky),
-        ("min_up", old.min_up != new.min_up),
-        ("when_down", (old.when_down, &old.withdraws) != (new.when_down, &new.withdraws)),
-        ("slow_start", old.slow_start != new.slow_start),
-        ("table_size", old.table_size != new.table_size),
-        ("check", old.checks != new.checks),
-        ("source", old.sources != new.sources),
-        ("quic_lb", old.quic_id_length != new.quic_id_length),
-        ("track", old.track != new.track),
-        ("idle_timeout", old.idle_timeout != new.idle_timeout),
-        ("drain_timeout", old.drain_timeout != new.drain_timeout),
-        ("down_grace", old.down_grace != new.down_grace),
+    let ServiceConfig {
+        name,
+        listens,
+        forward,
+        backends,
+        templates,
+        scheduler,
+        hash,
+        sticky,
+        min_up,
+        when_down,
+        withdraws,
+        slow_start,
+        table_size,
+        checks,
+        sources,
+        quic_id_length,
+        track,
+        idle_timeout,
+        drain_timeout,
+        down_grace,
+    } = old;
+    let renamed = (*name != new.name).then(|| format!("renamed from {name}"));
+    let keys = changed_keys([
+        ("listen", *listens != new.listens),
+        ("forward", *forward != new.forward),
+        ("scheduler", *scheduler != new.scheduler),
+        ("hash", *hash != new.hash),
+        ("sticky", *sticky != new.sticky),
+        ("min_up", *min_up != new.min_up),
+        ("when_down", (when_down, withdraws) != (&new.when_down, &new.withdraws)),
+        ("slow_start", *slow_start != new.slow_start),
+        ("table_size", *table_size != new.table_size),
+        ("check", *checks != new.checks),
+        ("source", *sources != new.sources),
+        ("quic_lb", *quic_id_length != new.quic_id_length),
+        ("track", *track != new.track),
+        ("idle_timeout", *idle_timeout != new.idle_timeout),
+        ("drain_timeout", *drain_timeout != new.drain_timeout),
+        ("down_grace", *down_grace != new.down_grace),
     ]);
-    if old.name != new.name {
-        changes.insert(0, format!("renamed from {}", old.name));
-    }
-    let questions = |service: &ServiceConfig| -> Vec<_> {
-        service.templates.iter().filter_map(|template| template.origin.clone()).collect()
-    };
-    let (before, after) = (questions(old), questions(new));
-    let only_in = |these: &[Question], others: &[Question], change: &str| -> Vec<_> {
-        let others: FxHashSet<_> = others.iter().collect();
-        let only = these.iter().filter(|question| !others.contains(question));
+    let (lookups, backends) =
+        (lookup_changes(templates, &new.templates), backend_changes(backends, new));
+    renamed.into_iter().chain(keys).chain(lookups).chain(backends).collect()
+}
+
+fn lookup_changes(old: &[At<BackendConfig>], new: &[At<BackendConfig>]) -> Vec<String> {
+    let only_in = |these: &[At<BackendConfig>], others: &[At<BackendConfig>], change| -> Vec<_> {
+        let others: FxHashSet<_> = others.iter().flat_map(|it| &it.origin).collect();
+        let only = these.iter().flat_map(|it| &it.origin).filter(|it| !others.contains(it));
         only.map(|question| format!("lookup of {question} {change}")).collect()
     };
-    changes
-        .extend([only_in(&after, &before, "added"), only_in(&before, &after, "removed")].concat());
-    let mut gone: BTreeMap<&str, &BackendConfig> =
-        old.backends.iter().map(|backend| (backend.name.as_str(), &backend.value)).collect();
+    [only_in(new, old, "added"), only_in(old, new, "removed")].concat()
+}
+
+fn backend_changes(old: &[At<BackendConfig>], new: &ServiceConfig) -> Vec<String> {
+    let mut gone: BTreeMap<_, _> =
+        old.iter().enumerate().map(|(place, it)| (it.name.as_str(), place)).collect();
+    let (mut changes, mut places) = (Vec::new(), Vec::new());
     for backend in &new.backends {
-        let BackendConfig { name, weight, .. } = &backend.value;
-        let Some(before) = gone.remove(name.as_str()) else {
+        let BackendConfig { name, address, port, weight, id, is_backup, slots, origin: _ } =
+            &backend.value;
+        let Some(place) = gone.remove(name.as_str()) else {
             changes.push(format!("backend {name} added"));
             continue;
         };
-        if before.endpoint() != backend.endpoint() {
+        places.push(place);
+        let before = &old[place];
+        if (before.address, before.port) != (*address, *port) {
             let (from, to) = (before.endpoint(), backend.endpoint());
             changes.push(format!("backend {name}: address {from} to {to}"));
         }
         let keys = changed_keys([
-            ("backup", before.is_backup != backend.is_backup),
-            ("id", before.id != backend.id),
-            ("slots", before.slots != backend.slots),
+            ("backup", before.is_backup != *is_backup),
+            ("id", before.id != *id),
+            ("slots", before.slots != *slots),
         ]);
         changes.extend(keys.iter().map(|change| format!("backend {name}: {change}")));
         if before.weight != *weight {
@@ -215,6 +262,9 @@ fn service_changes(old: &ServiceConfig, new: &ServiceConfig) -> Vec<String> {
         }
     }
     changes.extend(gone.keys().map(|name| format!("backend {name} removed")));
+    if new.scheduler == Scheduler::Failover && !places.is_sorted() {
+        changes.push("backends take over in another order".to_owned());
+    }
     changes
 }
 
@@ -251,5 +301,40 @@ impl<F: Facts> Facts for Hopeful<'_, F> {
 
     fn failed_record(&self, cell: u32) -> Moment {
         self.0.failed_record(cell)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{self, SyncConfig, SyncKey};
+
+    #[test]
+    fn sync_and_cluster_are_listed() {
+        let old = config::parse("interface = 'eth0'").unwrap();
+        let member = "interface = 'eth0'\n[cluster]\nname = 'a'\netcd = 'http://10.0.0.31:2379'";
+        let location = old.interfaces[0].location.clone();
+        let listen = At { value: "10.0.0.2:7400".parse().unwrap(), location };
+        let sync = Some(SyncConfig { listen, key: SyncKey::of(b"secret"), peers: Vec::new() });
+        let new = Config { sync, ..config::parse(member).unwrap() };
+        assert_eq!(
+            top_level_changes(&old, &new),
+            ["`sync` changed", "`cluster` changed, which takes a restart of the controller"]
+        );
+        assert_eq!(top_level_changes(&new, &new), [""; 0]);
+    }
+
+    #[test]
+    fn the_order_of_backends_is_listed_where_it_counts() {
+        for (scheduler, changes) in [("failover", 1), ("maglev", 0)] {
+            let [old, new] = [["10.0.0.1", "10.0.0.2"], ["10.0.0.2", "10.0.0.1"]].map(|backends| {
+                let file = format!(
+                    "interface = 'eth0'\n[service.web]\nlisten = '192.0.2.1:80'\nforward = 'l2'\n\
+                     scheduler = '{scheduler}'\nbackends = {backends:?}"
+                );
+                config::parse(&file).unwrap().services.remove(0)
+            });
+            assert_eq!(service_changes(&old, &new).len(), changes, "{scheduler}");
+        }
     }
 }
