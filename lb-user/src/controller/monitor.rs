@@ -47,6 +47,21 @@ pub struct Monitor {
     pub network: Arc<Network>,
 }
 
+/// For the first checks and next hops of a new configuration's backends.
+#[derive(Clone, Copy)]
+pub struct Deadline {
+    pub at: Instant,
+    /// Not until each lookup has answered, since its backends have had no time before that.
+    is_final: bool,
+}
+
+impl Deadline {
+    /// Answers may keep changing, and must not put it off for ever.
+    pub fn or_earlier(self, earlier: Option<Self>) -> Self {
+        earlier.filter(|earlier| earlier.is_final).unwrap_or(self)
+    }
+}
+
 pub enum News {
     /// Of the backends at these addresses.
     Health(FxHashSet<IpAddr>),
@@ -114,7 +129,7 @@ impl Monitor {
 
     /// Watches the backends of these states and no others. Returns a deadline for
     /// [`Monitor::is_ready`].
-    pub fn follow<'a>(&mut self, states: impl IntoIterator<Item = &'a Balancer>) -> Instant {
+    pub fn follow<'a>(&mut self, states: impl IntoIterator<Item = &'a Balancer>) -> Deadline {
         let (mut probes, mut wanted) = (FxHashMap::default(), Wanted::default());
         let (mut questions, mut terrain) = (FxHashSet::default(), Terrain::default());
         for balancer in states {
@@ -136,14 +151,14 @@ impl Monitor {
         Arc::make_mut(&mut self.own_answers).retain(|question, _| questions.contains(question));
         self.merge_answers();
         self.discovery.ask(questions, &self.answers);
-        Instant::now() + slowest + FIRST_ROUND
+        Deadline { at: Instant::now() + slowest + FIRST_ROUND, is_final: self.has_answers() }
     }
 
     /// Whether every check has a verdict and every next hop is resolved or given up, or else the
     /// deadline has passed. Without routes it is never ready, since all traffic would be dropped.
-    pub fn is_ready(&self, deadline: Instant) -> bool {
+    pub fn is_ready(&self, deadline: Deadline) -> bool {
         let is_complete = || self.verdicts.all_known() && Watcher::has_neighbours(&self.network);
-        (Instant::now() >= deadline || is_complete())
+        (Instant::now() >= deadline.at || is_complete())
             && self.has_answers()
             && self.watcher.has_routes(&self.network)
     }

@@ -15,7 +15,7 @@ impl Engine {
         match command {
             Command::Snapshot(freshness, reply) => self.request_snapshot(freshness, reply),
             Command::Apply { blueprint, force, reply } => {
-                self.begin_reload(blueprint, force, reply)?
+                self.begin_reload(blueprint, force, reply, None)?
             }
             Command::Drain { selection, drained, reply } => {
                 drop(reply.send(self.drain(&selection, drained)))

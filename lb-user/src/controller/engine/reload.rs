@@ -12,14 +12,17 @@ use tokio::time::Instant;
 use tracing::error;
 
 use super::{Engine, RETRY};
-use crate::{controller::handle::Reply, dataplane::Change};
+use crate::{
+    controller::{handle::Reply, monitor::Deadline},
+    dataplane::Change,
+};
 
 /// A reload that waits for its new backends' first checks and next hops.
 pub(super) struct PendingReload {
     blueprint: Arc<Blueprint>,
     pub candidate: Balancer,
     force: bool,
-    deadline: Instant,
+    deadline: Deadline,
     reply: Reply<()>,
 }
 
@@ -39,7 +42,7 @@ impl Engine {
         else {
             return Ok(());
         };
-        self.begin_reload(blueprint, reload.force, reload.reply)
+        self.begin_reload(blueprint, reload.force, reload.reply, Some(reload.deadline))
     }
 
     /// Only backends differ, so no fault of the host's settings may stand in the way.
@@ -57,16 +60,19 @@ impl Engine {
         Some(Arc::new(Blueprint::new(config, Some(&self.balancer))))
     }
 
+    /// With the deadline of an `earlier` beginning, if only its answers have changed.
     pub(super) fn begin_reload(
         &mut self,
         blueprint: Arc<Blueprint>,
         force: bool,
         reply: Reply<()>,
+        earlier: Option<Deadline>,
     ) -> Result<()> {
         let blueprint = self.resolved_anew(&blueprint.config).unwrap_or(blueprint);
         match self.balancer.reconfigure(&blueprint, force, self.kernel.now()?) {
             Ok(candidate) => {
-                let deadline = self.monitor.follow([&self.balancer, &candidate]);
+                let deadline =
+                    self.monitor.follow([&self.balancer, &candidate]).or_earlier(earlier);
                 self.reload = Some(PendingReload { blueprint, candidate, force, deadline, reply });
             }
             Err(refusal) => drop(reply.send(Err(refusal.into()))),

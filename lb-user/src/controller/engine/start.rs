@@ -121,7 +121,7 @@ async fn first_round(monitor: &mut Monitor, balancer: &Balancer) -> Result<()> {
     while !monitor.is_ready(deadline) {
         select! {
             news = monitor.changed() => drop(news?),
-            () = sleep_until(deadline), if Instant::now() < deadline => {}
+            () = sleep_until(deadline.at), if Instant::now() < deadline.at => {}
         }
     }
     Ok(())

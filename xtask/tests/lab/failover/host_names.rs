@@ -1,5 +1,7 @@
 //! Backends by host name. The router runs the name server.
 
+use std::{thread, time::Duration};
+
 use anyhow::Result;
 use xtask::lab::{Lab, Node, Process, Signal, Turnout, wait_until};
 
@@ -161,4 +163,31 @@ fn a_reload_with_a_name_that_does_not_resolve_changes_nothing() -> Result<()> {
     // The name that the refused file left out is still followed.
     server.answer(&["10.0.0.12"])?;
     expect_reached(&rig, &[2])
+}
+
+#[test]
+fn answers_that_keep_changing_do_not_hold_up_a_reload() -> Result<()> {
+    let lab = Lab::new(2)?;
+    let mut server = NameServer::start(&lab, &["10.0.0.11"])?;
+    ask_the_router(&lab)?;
+    let file = |backends| {
+        format!(
+            "interface = 'lan0'\n[service.web]\nlisten = '{WEB}'\nforward = 'l2'\n\
+             backends = [{backends}]\ncheck = 'none'"
+        )
+    };
+    let turnout = Turnout::started(&lab.balancer, &file("'web.test'"))?;
+    // The kernel then never gives up on the absent backend, so only the deadline ends the wait.
+    lab.balancer.set_sysctl("ipv4/neigh/lan0/retrans_time_ms", "600000")?;
+    thread::scope(|scope| {
+        let reload = scope.spawn(|| turnout.reload(&file("'web.test', '10.0.0.99'")));
+        for last in 100..250 {
+            if reload.is_finished() {
+                return reload.join().unwrap().map(drop);
+            }
+            server.answer(&["10.0.0.11", &format!("10.0.0.{last}")])?;
+            thread::sleep(Duration::from_millis(100));
+        }
+        anyhow::bail!("the reload waited for as long as the answers changed")
+    })
 }
