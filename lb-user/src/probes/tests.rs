@@ -185,6 +185,9 @@ async fn ping_passes_on_loopback_or_says_that_it_is_not_allowed() {
 
 #[tokio::test]
 async fn http_judges_status_and_body() {
+    const LACKING: &str = "the body lacks \"ready\"";
+    const INVALID: &str = "the answer is not valid HTTP/1";
+    const CUT_SHORT: &str = "the connection closed before a whole answer";
     let listener = TcpListener::bind(ANY_PORT).await.unwrap();
     let target = listener.local_addr().unwrap();
     let ok = "HTTP/1.1 200 OK\r\n";
@@ -194,11 +197,20 @@ async fn http_judges_status_and_body() {
         ("HTTP/1.0 302 Found\r\n\r\n".to_owned(), None, Ok(())),
         ("HTTP/1.1 503 Busy\r\n\r\nready".to_owned(), Some("ready"), failed("status 503")),
         (format!("{ok}{chunks}"), Some("ready"), Ok(())),
+        (format!("{ok}{}", &chunks[..40]), Some("ready"), failed(CUT_SHORT)),
+        (format!("{ok}{}z\r\n", &chunks[..30]), Some("ready"), failed(INVALID)),
+        (format!("{ok}Content-Length: 4\r\n\r\nready"), Some("ready"), failed(LACKING)),
+        (format!("{ok}Content-Length: 6\r\n\r\nready"), Some("ready"), failed(CUT_SHORT)),
+        (format!("{ok}Content-Length: 999999\r\n\r\nready{padding}"), Some("ready"), Ok(())),
+        (format!("{ok}Content-Length: some\r\n\r\n"), None, failed(INVALID)),
+        (format!("HTTP/1.1 103 Hints\r\nLink: <a>\r\n\r\n{ok}\r\n"), None, Ok(())),
+        ("HTTP/1.1 200\nA: b\n\nready".to_owned(), Some("ready"), Ok(())),
+        (format!("{ok}A: b\r\n"), None, failed(CUT_SHORT)),
         (format!("{ok}\r\nready{padding}"), Some("ready"), Ok(())),
-        (format!("{ok}\r\n{padding}ready"), Some("ready"), failed("the body lacks \"ready\"")),
-        (format!("{ok}X: {padding}\r\n\r\n"), None, failed("the answer is not valid HTTP/1")),
-        ("\x1b[2JSSH-2.0\r\n".to_owned(), None, failed("the answer is not valid HTTP/1")),
-        (String::new(), None, failed("the connection closed before a whole answer")),
+        (format!("{ok}\r\n{padding}ready"), Some("ready"), failed(LACKING)),
+        (format!("{ok}X: {padding}\r\n\r\n"), None, failed(INVALID)),
+        ("\x1b[2JSSH-2.0\r\n".to_owned(), None, failed(INVALID)),
+        (String::new(), None, failed(CUT_SHORT)),
     ] {
         let check = HttpCheck { contains: contains.map(Into::into), ..http_check(target.port()) };
         let (outcome, request) =
@@ -209,6 +221,30 @@ async fn http_judges_status_and_body() {
     }
     let silence = get(target, &http_check(target.port()), MOMENT).await;
     assert_eq!(silence.map(drop), failed("no answer within 50ms"));
+}
+
+#[tokio::test]
+async fn http_finds_the_end_of_an_answer_that_comes_in_pieces_and_is_not_closed() {
+    let listener = TcpListener::bind(ANY_PORT).await.unwrap();
+    let target = listener.local_addr().unwrap();
+    let check = HttpCheck { contains: Some("ready".into()), ..http_check(target.port()) };
+    for (response, expected) in [
+        ("200 OK\r\ncontent-length: 5\r\n\r\nready", Ok(())),
+        ("200 OK\r\nTransfer-Encoding: Chunked\r\n\r\n5;a=b\r\nready\r\n0\r\n", Ok(())),
+        ("204 Nothing\r\n\r\n", failed("the body lacks \"ready\"")),
+    ] {
+        let dribble = async {
+            let (mut stream, _) = listener.accept().await.unwrap();
+            stream.set_nodelay(true).unwrap();
+            for byte in format!("HTTP/1.1 {response}").bytes() {
+                stream.write_u8(byte).await.unwrap();
+                tokio::task::yield_now().await;
+            }
+            stream
+        };
+        let (outcome, _open) = tokio::join!(get(target, &check, PATIENCE), dribble);
+        assert_eq!(outcome.map(drop), expected, "{response}");
+    }
 }
 
 #[tokio::test]
