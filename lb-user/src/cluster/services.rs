@@ -22,6 +22,7 @@ use crate::config_file::{self, FileSystem};
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 const BETWEEN_WRITES: Duration = Duration::from_millis(250);
+const BETWEEN_CATCH_UPS: Duration = Duration::from_secs(1);
 
 pub struct Services {
     pub in_force: Option<Arc<Published>>,
@@ -105,7 +106,16 @@ impl Cluster {
             self.follow_services(apply),
             self.keep_on_disk(|ledger| &ledger.registered, Store::keep_registered),
             self.keep_on_disk(|ledger| &ledger.peers, Store::keep_peers),
+            self.catch_up_on_disk(),
         );
+    }
+
+    async fn catch_up_on_disk(&self) {
+        loop {
+            sleep(BETWEEN_CATCH_UPS).await;
+            let store = self.store.clone();
+            drop(spawn_blocking(move || store.catch_up()).await);
+        }
     }
 
     async fn follow_services<F: Future<Output = Result<()>>>(

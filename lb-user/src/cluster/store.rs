@@ -1,11 +1,17 @@
 //! What a member keeps on disk, so that it can start while etcd is away.
 
-use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard},
+};
 
 use anyhow::{Context, Result};
 use lb_cluster::Published;
 use lb_core::{cluster::Registered, discovery::Endpoint};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
 
 use crate::instance::{Instance, state_file};
 
@@ -23,11 +29,13 @@ struct Stored<T> {
 pub struct Store {
     folder: PathBuf,
     cluster: String,
+    /// What is yet to be written, by file. The lock also keeps writes in order.
+    backlog: Arc<Mutex<BTreeMap<&'static str, Stored<Value>>>>,
 }
 
 impl Store {
     pub fn of(instance: &Instance, cluster: &str) -> Self {
-        Self { folder: instance.state_dir(), cluster: cluster.to_owned() }
+        Self { folder: instance.state_dir(), cluster: cluster.to_owned(), backlog: Arc::default() }
     }
 
     pub fn services(&self) -> Result<Option<Published>> {
@@ -59,6 +67,16 @@ impl Store {
         self.write(PEERS, peers);
     }
 
+    /// Tries again the writes that have failed, as for a full disk.
+    pub fn catch_up(&self) {
+        self.backlog()
+            .retain(|name, it| state_file::write_json(&self.folder.join(name), it).is_err());
+    }
+
+    fn backlog(&self) -> MutexGuard<'_, BTreeMap<&'static str, Stored<Value>>> {
+        self.backlog.lock().expect("no write panics")
+    }
+
     /// What another cluster has left counts for nothing.
     fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let path = self.folder.join(name);
@@ -69,10 +87,19 @@ impl Store {
         Ok(stored.filter(|it| it.cluster == self.cluster).map(|it| it.content))
     }
 
-    fn write(&self, name: &str, content: impl Serialize) {
-        let (path, cluster) = (self.folder.join(name), self.cluster.clone());
-        if let Err(error) = state_file::write_json(&path, &Stored { cluster, content }) {
-            tracing::error!("cannot write {}: {error}", path.display());
+    fn write(&self, name: &'static str, content: impl Serialize) {
+        let (path, mut backlog) = (self.folder.join(name), self.backlog());
+        let was_behind = backlog.remove(name).is_some();
+        let stored = Stored { cluster: self.cluster.clone(), content };
+        let Err(error) = state_file::write_json(&path, &stored) else { return };
+        if !was_behind {
+            tracing::error!("cannot write {}: {error}; it will be tried again", path.display());
         }
+        // Or a start without etcd would put the services before in force again. Of backends and
+        // peers, an old list is better than none.
+        if name == SERVICES {
+            drop(state_file::remove(&path));
+        }
+        backlog.insert(name, Stored { cluster: stored.cluster, content: json!(stored.content) });
     }
 }

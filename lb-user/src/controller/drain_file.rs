@@ -16,6 +16,8 @@ struct Stored<T> {
 pub struct DrainFile {
     path: PathBuf,
     on_disk: Drains,
+    /// A member tries again at each word from its cluster, and complains only once.
+    is_behind: bool,
 }
 
 impl DrainFile {
@@ -28,7 +30,8 @@ impl DrainFile {
                 path.display()
             )
         })?;
-        Ok(Self { path, on_disk: stored.map(|Stored { drains }| drains).unwrap_or_default() })
+        let on_disk = stored.map(|Stored { drains }| drains).unwrap_or_default();
+        Ok(Self { path, on_disk, is_behind: false })
     }
 
     pub fn drains(&self) -> &Drains {
@@ -49,7 +52,9 @@ impl DrainFile {
 
     /// The same, for a state that is in force already.
     pub fn keep_up(&mut self, balancer: &Balancer) {
-        if let Err(error) = self.write(balancer) {
+        let written = self.write(balancer);
+        let was_behind = std::mem::replace(&mut self.is_behind, written.is_err());
+        if let (Err(error), false) = (written, was_behind) {
             tracing::error!("{error:#}");
         }
     }

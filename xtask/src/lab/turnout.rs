@@ -126,6 +126,13 @@ impl Turnout {
     pub fn kill(&mut self) {
         self.controller = None;
     }
+
+    /// The same, and it loses its pins and its files in `/run`, as in a reboot.
+    pub fn cut_power(&mut self) -> Result<()> {
+        self.kill();
+        self.node.run("rm -r /sys/fs/bpf/turnout /run/turnout")?;
+        wait_until("its program has gone", || Ok(!self.node.run("ip link")?.contains("xdp")))
+    }
 }
 
 fn named(list: &Value, name: &str) -> Result<Value> {

@@ -1,7 +1,7 @@
 //! Each file that is written, when there is no room for it.
 
 use anyhow::Result;
-use xtask::lab::{Lab, Node, SERVICE, Turnout, wait_until};
+use xtask::lab::{Etcd, Lab, Node, SERVICE, Turnout, wait_until};
 
 use super::rig::{Config, Crowd, Rig, Transport};
 use crate::support::{assert_refused, footprint};
@@ -86,6 +86,63 @@ fn on_a_full_disk_nothing_is_changed_without_a_record_and_detach_works() -> Resu
     backend.run(MAKE_ROOM)?;
     assert_eq!(footprint(backend)?, before);
     Ok(())
+}
+
+const STORED: [&str; 4] = ["peers.json", "registered.json", "drains.json", "services.json"];
+
+#[test]
+fn a_member_follows_its_cluster_and_stores_all_once_there_is_room() -> Result<()> {
+    let lab = Lab::new(0)?;
+    let (host, operator) = (&lab.balancer, &lab.client);
+    let mut etcd = Etcd::start(&[lab.add_near("etcd", 31)?])?;
+    let file = |port: u16, table: &str| {
+        let sync = format!("[sync]\nlisten = '10.0.0.2:{port}'\nkey_file = 'key'");
+        format!("interface = 'lan0'\nmax_flows = 8\n{table}{sync}")
+    };
+    operator.write("/run/lab/cluster.toml", etcd.table())?;
+    let cluster = |args| format!("turnout cluster --config /run/lab/cluster.toml {args}");
+    let apply = |rest: &str| {
+        let web = "[service.web]\nlisten = '192.0.2.10:80'\nforward = 'ipip'\ncheck = 'none'\n\
+                   backends = ['10.2.0.11', 'registered']\n";
+        operator.write("/run/lab/services.toml", format!("{web}{rest}"))?;
+        operator.run(&cluster("apply /run/lab/services.toml"))
+    };
+    let stored = |name| host.run(&format!("cat /var/lib/turnout/default/{name}"));
+    host.write("/run/lab/key", "a key that is long enough for this")?;
+    let mut member = Turnout::started(host, &file(7400, &etcd.table()))?;
+    apply("")?;
+    wait_until("its address is stored", || {
+        Ok(stored(STORED[0]).is_ok_and(|it| it.contains("7400")))
+    })?;
+    member.write(&file(7401, &etcd.table()))?;
+    fill_disks(host)?;
+
+    member.run("reload")?;
+    let _registration = operator.spawn(&cluster("register web 10.2.0.12"))?;
+    member.run("drain 10.2.0.11")?;
+    let has_failed = |name: &str| member.log().contains(&format!("{name}: {NO_SPACE}"));
+    wait_until("three writes have failed", || Ok(STORED[..3].iter().all(|it| has_failed(it))))?;
+    // Too long for the room that the services before leave.
+    apply(&format!("scheduler = 'ring'\n#{}", "-".repeat(100_000)))?;
+    assert!(has_failed(STORED[3]), "{}", member.log());
+    let has_the_latest = |member: &Turnout| -> Result<bool> {
+        let shares = ["10.2.0.11", "10.2.0.12"].map(|name| member.backend("web", name));
+        let shares = shares.map(|backend| backend.ok().and_then(|it| it["share"].as_f64()));
+        Ok(member.service("web")?["scheduler"] == "ring" && shares == [Some(0.0), Some(1.0)])
+    };
+    wait_until("all is in force", || has_the_latest(&member))?;
+    // A start without etcd would put those in force.
+    assert!(stored(STORED[3]).is_err(), "the services before are still stored");
+
+    host.run(MAKE_ROOM)?;
+    for (name, news) in STORED.into_iter().zip(["7401", "10.2.0.12", "10.2.0.11", "ring"]) {
+        wait_until(name, || Ok(stored(name).is_ok_and(|text| text.contains(news))))?;
+    }
+    assert_eq!(member.log().matches(NO_SPACE).count(), STORED.len(), "{}", member.log());
+    etcd.kill(0);
+    member.cut_power()?;
+    member.start()?;
+    wait_until("its disk has told it all", || has_the_latest(&member))
 }
 
 #[test]
