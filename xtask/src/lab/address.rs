@@ -11,6 +11,18 @@ pub enum Family {
 impl Family {
     pub const BOTH: [Self; 2] = [Self::V4, Self::V6];
 
+    pub fn of(address: IpAddr) -> Self {
+        if address.is_ipv4() { Self::V4 } else { Self::V6 }
+    }
+
+    /// The command `ip`, for this family alone.
+    pub fn ip(self) -> &'static str {
+        match self {
+            Self::V4 => "ip -4",
+            Self::V6 => "ip -6",
+        }
+    }
+
     pub(super) fn prefix_len(self) -> u8 {
         match self {
             Self::V4 => 24,

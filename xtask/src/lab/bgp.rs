@@ -45,8 +45,8 @@ impl BgpRouter {
 
     /// The balancers that the router sends `address` to.
     pub fn paths(&self, address: IpAddr) -> Result<BTreeSet<usize>> {
-        let family = if address.is_ipv4() { "-4" } else { "-6" };
-        let routes = self.node.run(&format!("ip -json {family} route show {address}"))?;
+        let ip = Family::of(address).ip();
+        let routes = self.node.run(&format!("{ip} -json route show {address}"))?;
         let routes: Vec<Value> = serde_json::from_str(&routes)?;
         let hops = routes.iter().flat_map(|route| match route["nexthops"].as_array() {
             Some(hops) => &hops[..],

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::{BgpRouter, INTERFACE, Lab, Members, Process, SERVICE, Turnout, wait_until};
+use super::{BgpRouter, Family, INTERFACE, Lab, Members, Process, SERVICE, Turnout};
 
 const KEY: &str = "the key of a lab that nothing else can reach";
 
@@ -76,14 +76,11 @@ impl Site {
         let node = &self.cluster.nodes[member];
         self.cluster.lab.set_plugged(node, false)?;
         self.birds[member] = None;
-        self.cluster.members[member].kill();
-        node.run("rm -r /sys/fs/bpf/turnout /run/turnout")?;
-        for family in ["-4", "-6"] {
-            node.run(&format!("ip {family} route flush table all proto 84"))?;
+        self.cluster.members[member].cut_power()?;
+        for family in Family::BOTH {
+            node.run(&format!("{} route flush table all proto 84", family.ip()))?;
         }
-        wait_until("its program has gone", || {
-            Ok(!node.run(&format!("ip link show {INTERFACE}"))?.contains("xdp"))
-        })
+        Ok(())
     }
 
     pub fn power_on(&mut self, member: usize) -> Result<()> {

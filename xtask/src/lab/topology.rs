@@ -107,7 +107,7 @@ impl MinimalLab {
         for node in [&balancer, &gateway] {
             bring_up(node, INTERFACE, node.address)?;
         }
-        add_default_routes(&balancer, gateway.address)?;
+        balancer.set_default_routes(gateway.address)?;
         Ok(Self { balancer, gateway })
     }
 }
@@ -125,7 +125,7 @@ impl<'a> Link<'a> {
         let mac = format!("02:00:00:00:{:02x}:01", subnet.router().v4.octets()[1]);
         router
             .run(&format!("ip link add {bridge} up address {mac} type bridge mcast_snooping 0"))?;
-        add_addresses(router, bridge, subnet.router())?;
+        router.add_addresses(bridge, subnet.router())?;
         Ok(Self { router, bridge, subnet })
     }
 
@@ -138,7 +138,7 @@ impl<'a> Link<'a> {
     fn add_host(&self, name: &str, address: Addresses) -> Result<Node> {
         let node = Node::new(name, address)?;
         self.plug_in(&node, INTERFACE, name, address)?;
-        add_default_routes(&node, self.subnet.router())?;
+        node.set_default_routes(self.subnet.router())?;
         Ok(node)
     }
 
@@ -160,27 +160,29 @@ impl<'a> Link<'a> {
 }
 
 fn bring_up(node: &Node, device: &str, address: Addresses) -> Result<()> {
-    add_addresses(node, device, address)?;
+    node.add_addresses(device, address)?;
     wait_for_link(node, device)
 }
 
-fn add_addresses(node: &Node, device: &str, address: Addresses) -> Result<()> {
-    for family in Family::BOTH {
-        let (address, length) = (address.of(family), family.prefix_len());
-        node.run(&format!("ip address add {address}/{length} dev {device}"))?;
+impl Node {
+    pub fn add_addresses(&self, device: &str, address: Addresses) -> Result<()> {
+        for family in Family::BOTH {
+            let (address, length) = (address.of(family), family.prefix_len());
+            self.run(&format!("ip address add {address}/{length} dev {device}"))?;
+        }
+        Ok(())
     }
-    Ok(())
+
+    pub fn set_default_routes(&self, gateway: Addresses) -> Result<()> {
+        for family in Family::BOTH {
+            self.run(&format!("ip route replace default via {}", gateway.of(family)))?;
+        }
+        Ok(())
+    }
 }
 
 /// The kernel takes note of a carrier up to a second late. It then adds a link-local address.
 fn wait_for_link(node: &Node, device: &str) -> Result<()> {
     let show = format!("ip -6 address show dev {device} scope link -tentative");
     wait_until(&format!("{device} is up on {}", node.name), || Ok(!node.run(&show)?.is_empty()))
-}
-
-fn add_default_routes(node: &Node, gateway: Addresses) -> Result<()> {
-    for family in Family::BOTH {
-        node.run(&format!("ip route add default via {}", gateway.of(family)))?;
-    }
-    Ok(())
 }

@@ -1,5 +1,7 @@
 //! The real `turnout` binary, driven as an operator would.
 
+use std::fs;
+
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
@@ -111,6 +113,14 @@ impl Turnout {
     /// The running controller's process id.
     pub fn id(&self) -> Option<u32> {
         self.controller.as_ref().map(Process::id)
+    }
+
+    /// The running controller's own memory, without its binary and its maps.
+    pub fn memory_kib(&self) -> Result<u64> {
+        let id = self.id().context("no controller runs")?;
+        let status = fs::read_to_string(format!("/proc/{id}/status"))?;
+        let memory = status.lines().find_map(|it| it.strip_prefix("RssAnon:")?.strip_suffix("kB"));
+        Ok(memory.context("no RssAnon")?.trim().parse()?)
     }
 
     pub fn signal(&mut self, signal: Signal) -> Result<()> {

@@ -4,12 +4,11 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use xtask::lab::{Family, INTERFACE, Lab, MinimalLab, Node, SERVICE, Turnout};
 
-use crate::{
-    nat::site::Mode,
-    support::{
-        farm::{Farm, service},
-        footprint, turnout_as_nobody,
-    },
+use crate::support::{
+    farm::{Farm, service},
+    footprint,
+    modes::Mode,
+    turnout_as_nobody,
 };
 
 struct Report(Vec<Value>);

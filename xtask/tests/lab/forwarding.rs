@@ -2,43 +2,25 @@
 //!
 //! `client -- router -- balancer, web-1...`
 
+use std::net::SocketAddr;
+
 use anyhow::Result;
 use xtask::lab::{Family, Lab, SERVICE, Subnet, Turnout, WEB_ROOT};
 
 use crate::support::{
     Transfer,
     farm::{Farm, WEB, service, web_config},
-    learned_mtu,
+    forget_path_mtus, learned_mtu,
 };
 
-/// One test of each kind for each way of forwarding: XDP mode, `forward`, the service's family,
-/// and that of the backends' addresses.
+/// A test for each way of forwarding: XDP mode, `forward`, the service's family, and that of the
+/// backends' addresses.
 macro_rules! paths {
     ($($name:ident: $xdp:literal $forward:literal $service:ident $backends:ident,)*) => {$(
-        mod $name {
-            use super::*;
-
-            const PATH: Path = Path {
-                xdp: $xdp,
-                forward: $forward,
-                service: Family::$service,
-                backends: Family::$backends,
-            };
-
-            #[test]
-            fn http() -> Result<()> {
-                PATH.carries_http()
-            }
-
-            #[test]
-            fn udp() -> Result<()> {
-                PATH.carries_udp()
-            }
-
-            #[test]
-            fn large_transfers() -> Result<()> {
-                PATH.carries_large_transfers()
-            }
+        #[test]
+        fn $name() -> Result<()> {
+            let (service, backends) = (Family::$service, Family::$backends);
+            Path { xdp: $xdp, forward: $forward, service, backends }.carries_everything()
         }
     )*};
 }
@@ -86,19 +68,28 @@ struct Path {
 }
 
 impl Path {
-    fn start(&self, farm: &Farm, listen: &str, more: &str) -> Result<Turnout> {
-        let service = service("web", listen, self.forward, &farm.backends, self.backends);
-        let config = format!("interface = 'lan0'\nxdp = '{}'\n{service}{more}", self.xdp);
+    fn carries_everything(&self) -> Result<()> {
+        let farm = Farm::serving(Lab::new(2)?, |node| node.start_nginx_on(&[80, 81]))?;
+        let [web, dns, files] = [80, 53, 81].map(|port| SERVICE.port(self.service, port));
+        let table = |name, listen: String, backends| {
+            service(name, &listen, self.forward, backends, self.backends)
+        };
+        let config = format!(
+            "interface = 'lan0'\nxdp = '{}'\n{}{}{}check = 'none'",
+            self.xdp,
+            table("web", web.to_string(), &farm.backends),
+            table("files", files.to_string(), &farm.backends[..1]),
+            table("dns", format!("{dns}/udp"), &farm.backends),
+        );
         let turnout = Turnout::started(&farm.balancer, &config)?;
         assert_eq!(turnout.status()?["interfaces"][0]["xdp"], self.xdp);
-        Ok(turnout)
+
+        self.carries_http(&farm, &turnout, web)?;
+        Self::carries_udp(&farm, &turnout, dns)?;
+        self.carries_large_transfers(&farm, files)
     }
 
-    fn carries_http(&self) -> Result<()> {
-        let farm = Farm::new(2)?;
-        let web = SERVICE.port(self.service, 80);
-        let turnout = self.start(&farm, &web.to_string(), "")?;
-
+    fn carries_http(&self, farm: &Farm, turnout: &Turnout, web: SocketAddr) -> Result<()> {
         for (name, connections) in farm.client.spread(web, 40)? {
             // At least the SYN and the request.
             let packets = turnout.backend("web", &name)?["packets"].as_u64();
@@ -110,28 +101,21 @@ impl Path {
         Ok(())
     }
 
-    fn carries_udp(&self) -> Result<()> {
-        let farm = Farm::new(2)?;
-        let dns = SERVICE.port(self.service, 53);
+    fn carries_udp(farm: &Farm, turnout: &Turnout, dns: SocketAddr) -> Result<()> {
         let _servers = [farm.backends[0].serve_udp(dns)?, farm.backends[1].serve_udp(dns)?];
-        let turnout = self.start(&farm, &format!("{dns}/udp"), "check = 'none'")?;
-
         let answers = (0..60).map(|_| farm.client.ask_udp(dns)).collect::<Result<Vec<_>>>()?;
         for name in ["web-1", "web-2"] {
             let answered = answers.iter().filter(|answer| *answer == name).count();
             assert!(answered > 0, "{name} got nothing");
-            assert_eq!(turnout.backend("web", name)?["packets"], answered);
+            assert_eq!(turnout.backend("dns", name)?["packets"], answered);
         }
         Ok(())
     }
 
     /// A full-sized packet does not fit in a tunnel, so the client must be told to send less.
-    fn carries_large_transfers(&self) -> Result<()> {
-        let farm = Farm::new(1)?;
+    fn carries_large_transfers(&self, farm: &Farm, web: SocketAddr) -> Result<()> {
         // Or the backend would tell it first.
         farm.backends[0].run("tc filter delete dev lan0 egress")?;
-        let web = SERVICE.port(self.service, 80);
-        let _turnout = self.start(&farm, &web.to_string(), "")?;
         Transfer { client: &farm.client, server: &farm.backends[0], web, bytes: 4 << 20 }
             .both_ways()?;
 
@@ -222,25 +206,29 @@ fn the_balancers_own_traffic_passes() -> Result<()> {
 
 #[test]
 fn a_download_finds_its_way_through_a_narrow_hop() -> Result<()> {
+    let (farm, file) = (Farm::new(3)?, vec![7; 1 << 20]);
+    // The client does not know, so only the router's ICMP errors can tell a backend.
+    farm.router.run("ip link set clients mtu 1280")?;
+    for backend in &farm.backends {
+        backend.write(format!("{WEB_ROOT}/files/big"), &file)?;
+    }
+    let turnout = Turnout::started(&farm.balancer, "interface = 'lan0'")?;
     let paths = ["l2", "ipip", "gue", "gre"].map(|forward| Family::BOTH.map(|it| (forward, it)));
     for (forward, family) in paths.concat() {
-        let farm = Farm::new(3)?;
-        let web = SERVICE.port(family, 80);
-        let path = Path { xdp: "native", forward, service: family, backends: family };
-        let _turnout = path.start(&farm, &web.to_string(), "")?;
-        // The client does not know, so only the router's ICMP errors can tell a backend.
-        farm.router.run("ip link set clients mtu 1280")?;
-        let file = vec![7; 1 << 20];
-        for backend in &farm.backends {
-            backend.write(format!("{WEB_ROOT}/files/big"), &file)?;
-        }
+        let (web, client) = (SERVICE.port(family, 80), farm.client.address.of(family));
+        let table = service("web", &web.to_string(), forward, &farm.backends, family);
+        turnout.reload(&format!("interface = 'lan0'\n{table}"))?;
+        let has_learned = || -> Result<bool> {
+            let learned = farm.backends.iter().map(|backend| learned_mtu(backend, client));
+            Ok(learned.collect::<Result<Vec<_>>>()?.contains(&Some(1280)))
+        };
+        farm.backends.iter().try_for_each(forget_path_mtus)?;
+        assert!(!has_learned()?);
         for _ in 0..6 {
             farm.client.curl(&format!("--output /run/lab/down http://{web}/files/big"))?;
             assert!(farm.client.read("/run/lab/down")? == file);
         }
-        let client = farm.client.address.of(family);
-        let learned = farm.backends.iter().map(|backend| learned_mtu(backend, client));
-        assert!(learned.collect::<Result<Vec<_>>>()?.contains(&Some(1280)));
+        assert!(has_learned()?, "{forward} to {web}");
     }
     Ok(())
 }

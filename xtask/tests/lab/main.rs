@@ -1,4 +1,4 @@
-//! The tests that need root, against the release binary. `cargo xtask test` runs them.
+//! The tests that need root, against the real binary. `cargo xtask test` runs them.
 
 mod support;
 

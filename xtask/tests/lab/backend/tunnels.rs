@@ -7,15 +7,15 @@ use std::{io::IoSliceMut, net::UdpSocket, os::fd::AsRawFd, time::Duration};
 use anyhow::{Context, Result};
 use etherparse::{IpFragOffset, Ipv4Options};
 use nix::{
-    sched::{CpuSet, sched_getcpu, sched_setaffinity},
+    sched::sched_getcpu,
     sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt},
-    unistd::Pid,
 };
 use xtask::lab::{Addresses, Family, INTERFACE, MinimalLab, Node, SERVICE, Subnet, wait_until};
 
 use super::uploads::hold_frames_for_gro;
-use crate::support::wrapping::{
-    INNER_PORT, Tunnel, Wrapping, datagram, framed, with_class, with_ipv4_header,
+use crate::support::{
+    cpus,
+    wrapping::{INNER_PORT, Tunnel, Wrapping, datagram, framed, with_class, with_ipv4_header},
 };
 
 const CLIENT: Addresses = Subnet::CLIENTS.host(2);
@@ -61,9 +61,7 @@ impl Scene {
         let (mac, tap) = (self.server.mac(INTERFACE)?, self.gateway.tap(INTERFACE)?);
         self.gateway.enter(|| {
             // Packets from one CPU arrive in order.
-            let mut this_cpu = CpuSet::new();
-            this_cpu.set(sched_getcpu()?)?;
-            sched_setaffinity(Pid::from_raw(0), &this_cpu)?;
+            cpus::move_to(sched_getcpu()?)?;
             packets.iter().try_for_each(|packet| tap.send(mac, &framed(mac, packet)))
         })
     }

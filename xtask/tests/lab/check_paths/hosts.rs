@@ -45,9 +45,9 @@ fn replies_come_back_by_another_interface() -> Result<()> {
         let [router, near, own] =
             [Subnet::FAR.router(), Subnet::NEAR.balancer(), Subnet::FAR.balancer()]
                 .map(|it| it.of(family));
-        let flag = if family == Family::V4 { "-4" } else { "-6" };
-        far.run(&format!("ip {flag} rule add from {} table 7", SERVICE.of(family)))?;
-        far.run(&format!("ip {flag} route add default via {router} table 7"))?;
+        let ip = family.ip();
+        far.run(&format!("{ip} rule add from {} table 7", SERVICE.of(family)))?;
+        far.run(&format!("{ip} route add default via {router} table 7"))?;
         lab.router.run(&format!("ip route add {own} via {near}"))?;
     }
     let _servers = matrix.serve(far)?;

@@ -4,6 +4,7 @@ use anyhow::Result;
 use xtask::lab::{Family, Lab, SERVICE, wait_until};
 
 use super::{Matrix, PATIENT, reasons, start, wait_for_reason, wait_until_up};
+use crate::support::counters::kernel_counter;
 
 #[test]
 fn long_exchanges_pass_at_the_start_and_for_a_reloads_backends() -> Result<()> {
@@ -62,11 +63,7 @@ fn the_hosts_own_connections_are_left_alone() -> Result<()> {
     let services =
         Matrix::new(SERVICE, &["gre"]).services(&lab.backends, &["type = 'tcp'"], PATIENT);
     let _turnout = start(balancer, &services)?;
-    let resets = || balancer.run("nstat --ignore --noupdate --zeros --json TcpOutRsts");
-    wait_until("checks have used every port", || {
-        let counters: serde_json::Value = serde_json::from_str(&resets()?)?;
-        Ok(counters["kernel"]["TcpOutRsts"].as_u64() > Some(60))
-    })?;
+    wait_until("checks have used every port", || Ok(kernel_counter(balancer, "TcpOutRsts")? > 60))?;
 
     for address in [backend.address.port(Family::V4, 8000), SERVICE.port(Family::V4, 8000)] {
         // The server closes first, so the few ports are free again at once.

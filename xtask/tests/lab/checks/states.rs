@@ -1,7 +1,7 @@
 //! Traffic follows what the checks say.
 
 use anyhow::Result;
-use xtask::lab::{Turnout, WEB_ROOT, wait_until};
+use xtask::lab::{Lab, Turnout, WEB_ROOT, wait_until};
 
 use super::{FAST, expect};
 use crate::support::farm::{Farm, WEB, web_config};
@@ -33,19 +33,13 @@ fn traffic_follows_all_sixteen_states_of_four_backends() -> Result<()> {
 
 #[test]
 fn a_share_follows_the_load_that_its_backend_reports() -> Result<()> {
-    let mut farm = Farm::new(2)?;
     // Each of the first backend's files stands for one value of the header.
     let server = format!(
         "server {{ listen 81; set $load 0; if (-f {WEB_ROOT}/busy) {{ set $load 75; }} \
          if (-f {WEB_ROOT}/leaving) {{ set $load draining; }} \
          add_header Turnout-Load $load; return 200; }}"
     );
-    farm.servers.clear();
-    let _servers: Vec<_> = farm
-        .backends
-        .iter()
-        .map(|it| it.start_nginx_with(&[80], &server))
-        .collect::<Result<_>>()?;
+    let farm = Farm::serving(Lab::new(2)?, |node| node.start_nginx_with(&[80], &server))?;
     let check = format!("check = {{ type = 'http', port = 81, {FAST} }}");
     let turnout = Turnout::started(&farm.balancer, &(web_config(&farm.backends) + &check))?;
     let slots = || Ok::<_, anyhow::Error>(turnout.backend("web", "web-1")?["slots"].as_u64());

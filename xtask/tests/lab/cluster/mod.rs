@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use xtask::lab::{Held, Lab, Members, Node, Process, SERVICE, Turnout, wait_until};
 
-use crate::connections::rig::items;
+use crate::support::json::items;
 
 /// No pause of a busy machine outlasts it.
 const LONG_LEASE: &str = "lease = '60s'";

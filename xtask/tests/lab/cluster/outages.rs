@@ -8,7 +8,7 @@ use super::{
     BACKENDS, Held, SHORT_LEASE, filter, leader, names, refuse, start, wait_for_status,
     wait_for_table, web,
 };
-use crate::connections::rig::number;
+use crate::support::json::number;
 
 #[test]
 fn a_cluster_outlasts_its_leader_and_etcd() -> Result<()> {
@@ -86,9 +86,7 @@ fn members_go_on_without_etcd(rig: &mut Members) -> Result<()> {
 
     // As after a reboot, lb-3 has only its disk.
     rig.etcd.kill(0);
-    rig.members[2].kill();
-    rig.nodes[2].run("rm -r /sys/fs/bpf/turnout /run/turnout")?;
-    wait_until("it is detached", || Ok(!rig.nodes[2].run("ip link show lan0")?.contains("xdp")))?;
+    rig.members[2].cut_power()?;
     rig.members[2].start()?;
     wait_for_table(&rig.members[2..], &BACKENDS[..2])?;
     assert!(

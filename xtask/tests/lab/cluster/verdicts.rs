@@ -7,7 +7,7 @@ use xtask::lab::{Family, Members, SERVICE, Signal, Turnout, wait_until};
 use super::{
     BACKENDS, LONG_LEASE, leader, names, refuse, start, wait_for_status, wait_for_table, web,
 };
-use crate::{connections::rig::number, support::assert_refused};
+use crate::support::{assert_refused, counters::kernel_counter, json::number};
 
 #[test]
 fn members_build_one_table_from_what_most_of_them_see() -> Result<()> {
@@ -62,11 +62,7 @@ fn it_takes_a_majority(rig: &Members) -> Result<()> {
 }
 
 fn checks_alone_write_nothing(rig: &Members) -> Result<()> {
-    let checks = || -> Result<u64> {
-        let counters =
-            rig.lab.backends[1].run("nstat --ignore --noupdate --json TcpPassiveOpens")?;
-        number(&serde_json::from_str::<serde_json::Value>(&counters)?["kernel"]["TcpPassiveOpens"])
-    };
+    let checks = || kernel_counter(&rig.lab.backends[1], "TcpPassiveOpens");
     wait_until("thirty checks of a backend pass without a write", || {
         let (revision, first) = (rig.etcd.revision()?, checks()?);
         wait_until("they are made", || Ok(checks()? >= first + 30))?;

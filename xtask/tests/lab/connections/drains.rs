@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use xtask::lab::wait_until;
 
-use super::rig::{Background, Config, Crowd, Rig, Transport, all_talk, items, split};
-use crate::support::assert_refused;
+use super::rig::{Background, Config, Crowd, Rig, Transport, all_talk, split};
+use crate::support::{assert_refused, json::items};
 
 #[test]
 fn a_drained_backend_keeps_its_connections_and_gets_no_new_ones() -> Result<()> {

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::rig::{Config, Conversation, Rig, Transport, items};
-use crate::support::assert_refused;
+use super::rig::{Config, Conversation, Rig, Transport};
+use crate::support::{assert_refused, json::items};
 
 #[test]
 fn flows_lists_what_its_filters_select() -> Result<()> {

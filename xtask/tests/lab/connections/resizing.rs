@@ -9,10 +9,13 @@ use anyhow::Result;
 use xtask::lab::{Signal, wait_until};
 
 use super::rig::{
-    Config, Crowd, Rig, Transport, all_talk, items, number, outwait_short_idle_timeout,
+    Config, Crowd, Rig, Transport, all_talk, outwait_short_idle_timeout,
     pinned::{self, Words},
 };
-use crate::support::assert_refused;
+use crate::support::{
+    assert_refused,
+    json::{items, number},
+};
 
 /// Changes the file so that, in each round, the map must be larger than in the one before.
 type Growth = fn(Config, u32) -> Config;

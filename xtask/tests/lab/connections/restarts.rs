@@ -133,12 +133,7 @@ fn drains_outlast_a_reboot() -> Result<()> {
     rig.turnout.run("drain web-1 web-2")?;
     rig.turnout.run("enable web-2")?;
 
-    rig.turnout.kill();
-    let balancer = &rig.lab.balancer;
-    balancer.run("rm --recursive /sys/fs/bpf/turnout /run/turnout")?;
-    wait_until("the kernel drops the unpinned link", || {
-        Ok(!balancer.run("ip link show lan0")?.contains("xdp"))
-    })?;
+    rig.turnout.cut_power()?;
     rig.turnout.start()?;
 
     assert_eq!(rig.backend(1)?["state"], "drained");

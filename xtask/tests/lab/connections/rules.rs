@@ -63,7 +63,7 @@ fn a_reused_source_port_is_a_new_connection() -> Result<()> {
     for old in connections {
         let (client, has_moved) = (old.client, on_moving_slots.contains(&old.as_flow()));
         old.reset()?;
-        let family = if client.is_ipv4() { Family::V4 } else { Family::V6 };
+        let family = Family::of(client.ip());
         let mut reopened = None;
         // A child that another thread has just forked keeps the old socket open for a moment.
         wait_until("the port is free", || {

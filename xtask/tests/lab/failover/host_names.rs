@@ -8,8 +8,8 @@ use xtask::lab::{Lab, Node, Process, Signal, Turnout, wait_until};
 use super::{has_slots, wait_for_backends};
 use crate::{
     checks::FAST,
-    connections::rig::{Config, Rig, SERVICE_NAME, Transport, all_talk, items, split},
-    support::{assert_refused, farm::WEB},
+    connections::rig::{Config, Rig, SERVICE_NAME, Transport, all_talk, split},
+    support::{assert_refused, farm::WEB, json::items},
 };
 
 const HOSTS: &str = "/run/lab/hosts";

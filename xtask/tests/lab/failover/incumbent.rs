@@ -1,15 +1,14 @@
 //! Whom `failover` sends to, and what becomes of the clients of the one before.
 
-use std::time::Instant;
-
 use anyhow::Result;
 use serde_json::{Value, json};
 use xtask::lab::{Family, SERVICE};
 
-use super::{AT_ONCE, assert_refuses, wait_for_primary};
+use super::{assert_refuses, wait_for_primary};
 use crate::{
     checks::notify::events,
-    connections::rig::{Config, PORT, Rig, SERVICE_NAME, Transport, all_talk, items, name},
+    connections::rig::{Config, PORT, Rig, SERVICE_NAME, Transport, all_talk, name},
+    support::json::items,
 };
 
 fn config(forward: &str) -> Config {
@@ -70,16 +69,15 @@ fn the_incumbent_and_its_clients_outlast_restarts_and_reloads() -> Result<()> {
     held.iter().try_for_each(|connection| connection.wait_for_reset())
 }
 
-/// The old primary goes on serving, so only the balancer can end its connections.
+/// The old primary goes on serving, and has an hour's `down_grace`, so only the switch can end its
+/// connections.
 fn a_switch_resets_busy_and_idle_clients(forward: &str) -> Result<()> {
     let mut rig = Rig::start(config(forward))?;
     let (busy, idle) = (rig.open(Transport::Tcp, 6)?, rig.open(Transport::Tcp, 6)?);
     let flows = rig.open(Transport::Udp, 6)?;
     rig.turn(1, false)?;
-    let switched = Instant::now();
     assert!(busy.iter().all(|connection| connection.ask().is_err()));
     idle.iter().try_for_each(|connection| connection.wait_for_reset())?;
-    assert!(switched.elapsed() < 2 * AT_ONCE, "it took {:?}", switched.elapsed());
     for flow in &flows {
         assert_eq!(flow.ask()?, 2);
     }

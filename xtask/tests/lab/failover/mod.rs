@@ -19,7 +19,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use xtask::lab::{Node, Turnout, wait_until};
 
-use crate::connections::rig::items;
+use crate::support::json::items;
 
 /// Less than TCP waits to repeat a SYN, so only an answer to the first counts.
 const AT_ONCE: Duration = Duration::from_millis(900);

@@ -1,7 +1,7 @@
 //! `failover` with checks that ask each server for its role.
 
 use anyhow::Result;
-use xtask::lab::{Family, Lab, Node, Process, Turnout};
+use xtask::lab::{Family, Lab, Process, Turnout};
 
 use super::{
     assert_refuses,
@@ -10,8 +10,10 @@ use super::{
 };
 use crate::{
     checks::{FAST, expect},
-    nat::site::Mode,
-    support::farm::{Farm, WEB, service},
+    support::{
+        farm::{Farm, WEB, service},
+        modes::Mode,
+    },
 };
 
 /// Two Redis servers, of which the second in the file starts as the primary.
@@ -104,10 +106,7 @@ fn http_finds_the_primary_as_patroni_shows_it() -> Result<()> {
         "server {{ listen 8008; location = /primary {{ if (-f {LEADER}) {{ return 200; }} \
          return 503; }} }}"
     );
-    let mut farm = Farm::new(3)?;
-    farm.servers.clear();
-    let serve = |node: &Node| node.start_nginx_with(&[80], &api);
-    farm.servers = farm.backends.iter().map(serve).collect::<Result<_>>()?;
+    let farm = Farm::serving(Lab::new(3)?, |node| node.start_nginx_with(&[80], &api))?;
     let file = format!(
         "interface = 'lan0'\n{}scheduler = 'failover'\n\
          check = {{ type = 'http', port = 8008, path = '/primary', {FAST} }}",

@@ -8,8 +8,8 @@ use xtask::lab::{Family, SERVICE, wait_until};
 use super::{assert_refuses, connect};
 use crate::{
     connections::rig::{Config, PORT, Rig, SERVICE_NAME, Transport},
-    nat::site::drops,
     schedulers::direct_and_nat,
+    support::counters::drops,
 };
 
 direct_and_nat!(by_default_all_are_tried, reject_answers_at_once, drop_answers_nothing);

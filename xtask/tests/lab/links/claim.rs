@@ -50,11 +50,16 @@ pub fn trust_neighbours(router: &Node) -> Result<()> {
 }
 
 pub fn wait_until_router_sends_to(lab: &Lab, balancer: &Node) -> Result<()> {
+    wait_until_announced(lab, CLAIMED, balancer)?;
+    Family::BOTH.into_iter().try_for_each(|family| wait_for_service(&lab.client, web(family)))
+}
+
+/// Until the router has the balancer's MAC address for both of `addresses`.
+pub fn wait_until_announced(lab: &Lab, addresses: Addresses, balancer: &Node) -> Result<()> {
     let mac = balancer.mac("lan0")?.map(|byte| format!("{byte:02x}")).join(":");
     for family in Family::BOTH {
-        let show = format!("ip neighbour show {}", CLAIMED.of(family));
+        let show = format!("ip neighbour show {}", addresses.of(family));
         wait_until("the router has the new MAC", || Ok(lab.router.run(&show)?.contains(&mac)))?;
-        wait_for_service(&lab.client, web(family))?;
     }
     Ok(())
 }
@@ -159,9 +164,7 @@ fn the_kernel_never_answers_for_a_claimed_address() -> Result<()> {
     balancer.set_sysctl("ipv6/conf/lan0/forwarding", 1)?;
     balancer.set_sysctl("ipv6/conf/lan0/proxy_ndp", 1)?;
     balancer.set_sysctl("ipv6/neigh/lan0/proxy_delay", 0)?;
-    Turnout::started(balancer, &site.config("", ""))?.kill();
-    balancer.run("rm -r /sys/fs/bpf/turnout")?;
-    wait_until("the program has gone", || Ok(!balancer.run("ip link show lan0")?.contains("xdp")))?;
+    Turnout::started(balancer, &site.config("", ""))?.cut_power()?;
     assert!(balancer.run("ip maddress show dev lan0")?.contains("ff02::1:ff00:80"));
 
     router.run("ip neighbour flush dev near")?;

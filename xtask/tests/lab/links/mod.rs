@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::Result;
-use xtask::lab::{Addresses, Family, Node, wait_until};
+use xtask::lab::{Node, wait_until};
 
 /// With this in a service, only Turnout's own watch of the network can notice anything.
 pub const NO_CHECKS: &str = "check = 'none'\n";
@@ -33,16 +33,6 @@ pub fn carries_a_file(client: &Node, service: SocketAddr) -> Result<()> {
     client.curl(&format!("--upload-file /run/lab/sample {url}"))?;
     assert!(client.curl(&url)?.as_bytes() == file, "{service} garbled the file");
     Ok(())
-}
-
-pub fn add_addresses(node: &Node, device: &str, Addresses { v4, v6 }: Addresses) -> Result<()> {
-    node.run(&format!("ip address add {v4}/24 dev {device}"))?;
-    node.run(&format!("ip address add {v6}/64 dev {device} nodad")).map(drop)
-}
-
-pub fn add_default_routes(node: &Node, router: Addresses) -> Result<()> {
-    let add = |family| node.run(&format!("ip route replace default via {}", router.of(family)));
-    Family::BOTH.into_iter().try_for_each(|family| add(family).map(drop))
 }
 
 /// Whether an offload is on, by the name that `ethtool -k` prints.

@@ -5,7 +5,7 @@
 use anyhow::Result;
 use xtask::lab::{Family, Lab, SERVICE, Subnet, Turnout, wait_until};
 
-use super::{NO_CHECKS, add_addresses, carries_a_file, connects, wait_for_service};
+use super::{NO_CHECKS, carries_a_file, connects, wait_for_service};
 use crate::support::{
     farm::{Farm, WEB, service, web_config},
     learned_mtu,
@@ -76,7 +76,7 @@ fn an_interface_that_is_made_again_is_attached_again() -> Result<()> {
 
     farm.balancer.connect("lan0", &farm.router, "balancer")?;
     farm.router.run("ip link set balancer master near")?;
-    add_addresses(&farm.balancer, "lan0", Subnet::NEAR.balancer())?;
+    farm.balancer.add_addresses("lan0", Subnet::NEAR.balancer())?;
     wait_for_both(&farm)?;
     assert_eq!(turnout.status()?["interfaces"][0]["xdp"], "native");
     Ok(())

@@ -6,9 +6,7 @@ use anyhow::Result;
 use aya::util::KernelVersion;
 use xtask::lab::{Family, Lab, Node, Process, Subnet, Turnout, wait_until};
 
-use super::{
-    NO_CHECKS, add_addresses, add_default_routes, carries_a_file, connects, is_on, wait_for_service,
-};
+use super::{NO_CHECKS, carries_a_file, connects, is_on, wait_for_service};
 use crate::support::{
     expect_refusal,
     farm::{WEB, service},
@@ -52,8 +50,8 @@ impl Site {
 
     fn address(&self, device: &str) -> Result<()> {
         self.lab.balancer.run(&format!("ip link set {device} up"))?;
-        add_addresses(&self.lab.balancer, device, Subnet::NEAR.balancer())?;
-        add_default_routes(&self.lab.balancer, Subnet::NEAR.router())
+        self.lab.balancer.add_addresses(device, Subnet::NEAR.balancer())?;
+        self.lab.balancer.set_default_routes(Subnet::NEAR.router())
     }
 
     fn config(&self, interfaces: &str) -> String {
@@ -149,7 +147,7 @@ fn one_interface_without_native_mode_makes_all_generic() -> Result<()> {
     lab.balancer.run("ip address flush dev lan1")?;
     lab.balancer.run("ip link add br0 up type bridge")?;
     lab.balancer.run("ip link set lan1 master br0")?;
-    add_addresses(&lab.balancer, "br0", Subnet::FAR.balancer())?;
+    lab.balancer.add_addresses("br0", Subnet::FAR.balancer())?;
     let web = service("web", &WEB.to_string(), "full-nat", &lab.far_backends, Family::V4);
     let port = format!("interface = ['lan0', 'lan1']\n{web}");
     let refused = Turnout::new(&lab.balancer);

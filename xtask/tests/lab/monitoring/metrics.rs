@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use xtask::lab::{INTERFACE, MinimalLab, Node, Turnout};
 
 use super::{ODD_NAME, failing_service, file, get, send, service};
-use crate::connections::rig::items;
+use crate::support::json::items;
 
 const ALERTS: &str = include_str!("../../../../deploy/monitoring/alerts.yml");
 const DASHBOARD: &str = include_str!("../../../../deploy/monitoring/grafana.json");

@@ -13,9 +13,12 @@ use xtask::lab::{SERVICE, WEB_ROOT, wait_until};
 
 use super::{
     client::{Connection, all_answer, short_connections},
-    site::{Mode, Site, drops, in_every_mode},
+    site::{Site, in_every_mode},
 };
-use crate::connections::rig::{items, pinned};
+use crate::{
+    connections::rig::pinned,
+    support::{counters::drops, json::items, modes::Mode},
+};
 
 in_every_mode!(a_cut_resets_idle_and_downloading_clients);
 

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use xtask::lab::Subnet;
 
-use super::site::{Mode, Site, in_every_mode};
-use crate::support::learned_mtu;
+use super::site::{Site, in_every_mode};
+use crate::support::{learned_mtu, modes::Mode};
 
 const NARROW: isize = 1280;
 const BYTES: usize = 10_000_000;

@@ -7,8 +7,9 @@ use xtask::lab::Turnout;
 
 use super::{
     client::{Connection, all_answer, short_connections},
-    site::{BACKEND_PORT, FEW_PORTS, Mode, Site, in_every_mode, leave_few_ports},
+    site::{BACKEND_PORT, FEW_PORTS, Site, in_every_mode, leave_few_ports},
 };
+use crate::support::modes::Mode;
 
 in_every_mode!(the_host_is_undisturbed);
 

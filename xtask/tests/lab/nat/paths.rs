@@ -3,8 +3,8 @@
 use anyhow::Result;
 use xtask::lab::{SERVICE, Subnet};
 
-use super::site::{Mode, Site, in_every_mode, kernel_counter};
-use crate::connections::rig::number;
+use super::site::{Site, in_every_mode};
+use crate::support::{counters::kernel_counter, json::number, modes::Mode};
 
 in_every_mode!(one_interface, two_interfaces, generic_mode);
 

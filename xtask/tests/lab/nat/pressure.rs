@@ -7,9 +7,15 @@ use xtask::lab::{Family, SERVICE, Turnout, wait_until};
 
 use super::{
     client::{Connection, all_answer, short_connections},
-    site::{Mode, Site, drops, kernel_counter, leave_few_ports},
+    site::{Site, leave_few_ports},
 };
-use crate::connections::rig::{Flood, PORT};
+use crate::{
+    connections::rig::{Flood, PORT},
+    support::{
+        counters::{drops, kernel_counter},
+        modes::Mode,
+    },
+};
 
 #[test]
 fn idle_connections_outlast_many_times_the_table_of_new_ones() -> Result<()> {

@@ -7,7 +7,11 @@ use xtask::lab::{Family, Lab, Node, Subnet, Turnout};
 
 use super::{
     client::{Connection, short_connections},
-    site::{BACKEND_PORT, FEW_PORTS, Mode, Site, drops, kernel_counter, leave_few_ports},
+    site::{BACKEND_PORT, FEW_PORTS, Site, leave_few_ports},
+};
+use crate::support::{
+    counters::{drops, kernel_counter},
+    modes::Mode,
 };
 
 /// `client, far-1 -- router -- balancer, web-1`, where `far-1` is a client too.

@@ -5,8 +5,9 @@ use xtask::lab::{Lab, Subnet, Turnout};
 
 use super::{
     client::{Connection, all_answer},
-    site::{BACKEND_PORT, Mode, Site, in_every_mode},
+    site::{BACKEND_PORT, Site, in_every_mode},
 };
+use crate::support::modes::Mode;
 
 in_every_mode!(replies_follow_a_change_of_route);
 
@@ -18,7 +19,7 @@ fn replies_follow_a_change_of_route(mode: Mode) -> Result<()> {
 
     let (clients, router) =
         (Subnet::CLIENTS.prefix(mode.service), Subnet::FAR.router().of(mode.service));
-    let ip = if router.is_ipv4() { "ip -4" } else { "ip -6" };
+    let ip = mode.service.ip();
     site.router.run(&format!("{ip} rule add iif near to {clients} blackhole"))?;
     site.balancer.run(&format!("{ip} route add {clients} via {router}"))?;
     all_answer(&held)?;
@@ -29,10 +30,10 @@ fn replies_follow_a_change_of_route(mode: Mode) -> Result<()> {
 /// router, so the balancer has never heard from it.
 #[test]
 fn a_client_on_the_link_needs_no_entry_in_the_neighbour_table() -> Result<()> {
-    for (mode, ip) in [(Mode::FULL_4, "ip -4"), (Mode::FULL_6, "ip -6")] {
+    for mode in [Mode::FULL_4, Mode::FULL_6] {
         let lab = Lab::new(2)?;
         let (backends, client) = (&lab.backends[..1], &lab.backends[1]);
-        let address = client.address.of(mode.service);
+        let (address, ip) = (client.address.of(mode.service), mode.service.ip());
         client.set_sysctl("ipv6/conf/lan0/accept_redirects", 0)?;
         lab.router.run(&format!("{ip} rule add iif near from {} blackhole", mode.web().ip()))?;
         let _nginx = backends[0].start_nginx_on(&[BACKEND_PORT])?;

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use xtask::lab::{Family, Lab, Node, SERVICE, Subnet, Turnout};
 
-use super::site::Mode;
+use crate::support::modes::Mode;
 
 #[test]
 fn the_readmes_first_example_works_as_written() -> Result<()> {

@@ -2,65 +2,14 @@
 
 use std::{net::SocketAddr, ops::Deref};
 
-use anyhow::{Context, Result};
-use xtask::lab::{Family, Lab, Node, Process, SERVICE, Subnet, Turnout};
+use anyhow::Result;
+use xtask::lab::{Lab, Node, Process, Subnet, Turnout};
 
-use crate::{connections::rig::number, support::Transfer};
+use crate::support::{Transfer, modes::Mode};
 
 pub const BACKEND_PORT: u16 = 8080;
 /// What [`leave_few_ports`] leaves to NAT, starting at port 1024.
 pub const FEW_PORTS: usize = 1024;
-
-/// `forward`, the service's family, and that of the backends.
-#[derive(Clone, Copy, Debug)]
-pub struct Mode {
-    pub forward: &'static str,
-    pub service: Family,
-    pub backends: Family,
-}
-
-impl Mode {
-    pub const FULL_4: Self = Self::new("full-nat", Family::V4, Family::V4);
-    pub const FULL_6: Self = Self::new("full-nat", Family::V6, Family::V6);
-    pub const FULL_4_TO_6: Self = Self::new("full-nat", Family::V4, Family::V6);
-    pub const FULL_6_TO_4: Self = Self::new("full-nat", Family::V6, Family::V4);
-    pub const DNAT_4: Self = Self::new("dnat", Family::V4, Family::V4);
-    pub const DNAT_6: Self = Self::new("dnat", Family::V6, Family::V6);
-
-    const fn new(forward: &'static str, service: Family, backends: Family) -> Self {
-        Self { forward, service, backends }
-    }
-
-    pub fn is_dnat(self) -> bool {
-        self.forward == "dnat"
-    }
-
-    /// How many bytes longer a packet is on the backends' side.
-    pub fn growth(self) -> isize {
-        match (self.service, self.backends) {
-            (Family::V4, Family::V6) => 20,
-            (Family::V6, Family::V4) => -20,
-            _ => 0,
-        }
-    }
-
-    pub fn web(self) -> SocketAddr {
-        SERVICE.port(self.service, 80)
-    }
-
-    /// A `[service.NAME]` table. Further keys can be appended to it.
-    pub fn table(self, name: &str, listens: &[String], nodes: &[Node], ports: &[u16]) -> String {
-        let endpoints = |node: &Node| {
-            Vec::from_iter(
-                ports.iter().map(|&port| node.address.port(self.backends, port).to_string()),
-            )
-        };
-        let (forward, backends) = (self.forward, Vec::from_iter(nodes.iter().flat_map(endpoints)));
-        format!(
-            "[service.{name}]\nlisten = {listens:?}\nforward = '{forward}'\nbackends = {backends:?}\n"
-        )
-    }
-}
 
 /// A module of tests that runs `$test` in each [`Mode`].
 macro_rules! in_every_mode {
@@ -73,7 +22,7 @@ macro_rules! in_every_mode {
     (@ $test:ident: $($name:ident $mode:ident),*) => {$(
         #[test]
         fn $name() -> anyhow::Result<()> {
-            super::$test(crate::nat::site::Mode::$mode)
+            super::$test(crate::support::modes::Mode::$mode)
         }
     )*};
 }
@@ -110,7 +59,7 @@ impl Site {
         if mode.is_dnat() {
             let (clients, balancer) =
                 (Subnet::CLIENTS.prefix(mode.service), lab.balancer.address.of(mode.service));
-            let ip = if balancer.is_ipv4() { "ip -4" } else { "ip -6" };
+            let ip = mode.service.ip();
             lab.router.run(&format!("{ip} route add default via {balancer} table 100"))?;
             // The router's own ICMP errors must take that way too.
             for device in ["far", "lo"] {
@@ -170,16 +119,4 @@ fn route_replies(mode: Mode, backends: &[Node], link: Subnet) -> Result<()> {
 
 pub fn leave_few_ports(balancer: &Node) -> Result<()> {
     balancer.set_sysctl("ipv4/ip_local_port_range", format!("{} 65535", 1024 + FEW_PORTS))
-}
-
-/// How many of a service's packets were dropped for `reason`.
-pub fn drops(turnout: &Turnout, service: &str, reason: &str) -> Result<u64> {
-    number(&turnout.service(service)?["drops"][reason])
-}
-
-/// One of the kernel's counters, as `nstat` names them.
-pub fn kernel_counter(node: &Node, name: &str) -> Result<u64> {
-    let listing = node.run(&format!("nstat --ignore --noupdate --zeros {name}"))?;
-    let mut words = listing.split_whitespace().skip_while(|word| *word != name);
-    Ok(words.nth(1).with_context(|| format!("no {name} in {listing}"))?.parse()?)
 }

@@ -10,9 +10,9 @@ use super::{
     icmp::{IcmpError, Problem},
     *,
 };
-use crate::{
-    nat::site::Mode,
-    support::shapes::{fragments, noise, reassembled, with_options},
+use crate::support::{
+    modes::Mode,
+    shapes::{fragments, noise, reassembled, with_options},
 };
 
 const CLOSED: u16 = 9;

@@ -7,7 +7,7 @@ use super::{
     every_mode::{quiet_lab, services},
     *,
 };
-use crate::{nat::site::Mode, support::assert_refused};
+use crate::support::{assert_refused, modes::Mode};
 
 const FILE: &str = "/run/lab/capture.pcapng";
 

@@ -7,10 +7,7 @@ use etherparse::LaxIpSlice;
 use xtask::lab::{Control, Family, INTERFACE, MinimalLab, Packet, Subnet, Transport};
 
 use super::{Bench, ETHERNET, Tunnelled, client};
-use crate::{
-    nat::site::Mode,
-    support::{shapes::reassembled, wrapping::framed},
-};
+use crate::support::{modes::Mode, shapes::reassembled, wrapping::framed};
 
 /// Hosts on the balancer's link. Each one's MAC address ends with its number.
 const BACKENDS: Range<u8> = 11..19;

@@ -9,7 +9,7 @@ use super::{
     every_mode::{TCP_AND_UDP, quiet_lab, services},
     *,
 };
-use crate::{nat::site::Mode, support::assert_refused};
+use crate::support::{assert_refused, modes::Mode};
 
 const EIGHT: &str = "'10.0.0.11', '10.0.0.12', '10.0.0.13', '10.0.0.14', '10.0.0.15', \
                      '10.0.0.16', '10.0.0.17', '10.0.0.18'";

@@ -10,10 +10,10 @@ use super::{
     every_mode::{TCP_AND_UDP, quiet_lab, services},
     service,
 };
-use crate::{
-    connections::rig::number,
-    nat::site::Mode,
-    support::shapes::{fragments, with_options},
+use crate::support::{
+    json::number,
+    modes::Mode,
+    shapes::{fragments, with_options},
 };
 
 #[test]

@@ -9,9 +9,9 @@ use super::{
     every_mode::{quiet_lab, services},
     *,
 };
-use crate::{
-    nat::site::Mode,
-    support::shapes::{DESTINATION, fragments, noise, with_extension, with_options},
+use crate::support::{
+    modes::Mode,
+    shapes::{DESTINATION, fragments, noise, with_extension, with_options},
 };
 
 #[test]

@@ -7,11 +7,9 @@ use super::{
     every_mode::{quiet_lab, services},
     *,
 };
-use crate::{
-    nat::site::Mode,
-    support::shapes::{
-        DESTINATION, HOP_BY_HOP, ROUTING, fragments, noise, with_extension, with_options,
-    },
+use crate::support::{
+    modes::Mode,
+    shapes::{DESTINATION, HOP_BY_HOP, ROUTING, fragments, noise, with_extension, with_options},
 };
 
 #[test]

@@ -31,9 +31,9 @@ use lb_core::status::PacketStatus;
 use xtask::lab::{AttachedProgram, Family, INTERFACE, MinimalLab, Outcome, Subnet, Turnout};
 
 use self::tunnelled::Tunnelled;
-use crate::{
-    connections::rig::{items, number},
-    support::shapes::ETHERNET,
+use crate::support::{
+    json::{items, number},
+    shapes::ETHERNET,
 };
 
 struct Bench {

@@ -10,9 +10,9 @@ use super::{
     icmp::{IcmpError, Problem},
     *,
 };
-use crate::{
-    nat::site::Mode,
-    support::shapes::{class_of, classed, fragments, noise, with_options},
+use crate::support::{
+    modes::Mode,
+    shapes::{class_of, classed, fragments, noise, with_options},
 };
 
 #[test]

@@ -6,8 +6,8 @@ use xtask::lab::SERVICE;
 
 use super::*;
 use crate::{
-    connections::rig::{PORT, items},
-    support::assert_refused,
+    connections::rig::PORT,
+    support::{assert_refused, json::items},
 };
 
 direct_and_nat!(metrics_go_by_name_with_every_hash, a_shards_keys_go_to_its_backup);

@@ -6,7 +6,10 @@ use anyhow::Context;
 use xtask::lab::wait_until;
 
 use super::*;
-use crate::connections::rig::{all_talk, items, number, split};
+use crate::{
+    connections::rig::{all_talk, split},
+    support::json::{items, number},
+};
 
 direct_and_nat!(a_newcomer_is_filled_up_in_a_burst, counts_return_to_zero);
 

@@ -2,12 +2,8 @@
 
 use std::{thread, time::Duration};
 
-use nix::{
-    sched::{CpuSet, sched_getaffinity, sched_setaffinity},
-    unistd::Pid,
-};
-
 use super::*;
+use crate::support::cpus;
 
 direct_and_nat!(
     round_robin_is_exact_across_cpus_and_at_low_rates,
@@ -17,17 +13,12 @@ direct_and_nat!(
     two_choices_stay_closer_than_chance,
 );
 
-/// On a veth, the sender's CPU runs the program.
 fn round_robin_is_exact_across_cpus_and_at_low_rates(forward: &str) -> Result<()> {
     let rig = Rig::start(config(forward, "round-robin", &[5, 2, 3]))?;
-    let allowed = sched_getaffinity(Pid::from_raw(0))?;
-    let cpus: Vec<_> =
-        (0..CpuSet::count()).filter(|cpu| allowed.is_set(*cpu) == Ok(true)).collect();
+    let allowed = cpus::allowed()?;
     for transport in [Transport::Tcp, Transport::Udp] {
         let open = |nth: usize| {
-            let mut only = CpuSet::new();
-            only.set(cpus[nth / 3 % cpus.len()])?;
-            sched_setaffinity(Pid::from_raw(0), &only)?;
+            cpus::move_to(allowed[nth / 3 % allowed.len()])?;
             thread::sleep(Duration::from_millis(if nth < 20 { 25 } else { 0 }));
             Conversation::open(transport, Family::BOTH[nth % 2], 0)
         };

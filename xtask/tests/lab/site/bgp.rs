@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xtask::lab::{BgpRouter, Family, Lab, SERVICE, Turnout};
 
-use crate::{connections::rig::number, support::farm::service};
+use crate::support::{farm::service, json::number};
 
 #[test]
 fn bird_and_frr_advertise_both_families_and_nothing_else() -> Result<()> {

@@ -43,31 +43,30 @@ fn claimed_addresses_move_when_a_lease_ends_and_stay_when_only_etcd_is_lost() ->
     rig.wait_for("its lease has ended", |status| status["members"][2].is_null())?;
     rig.members[third].kill();
     rig.lab.set_plugged(&rig.nodes[third], true)?;
-    let fourth = wait_for_holder(&rig, Some(third))?;
+    wait_for_holder(&rig, Some(third))?;
     rig.members[third].start()?;
 
-    a_stray_announcement_takes_them_only_for_a_moment(&mut rig, fourth)?;
+    a_stray_announcement_takes_them_only_for_a_moment(&mut rig)?;
     they_stay_without_etcd(&mut rig)
 }
 
-fn a_stray_announcement_takes_them_only_for_a_moment(
-    rig: &mut Members,
-    holder: usize,
-) -> Result<()> {
+fn a_stray_announcement_takes_them_only_for_a_moment(rig: &mut Members) -> Result<()> {
     for family in Family::BOTH {
-        let node = rig.nodes[holder].clone();
-        // Stopped, so that it cannot take them back before the test has looked.
-        rig.members[holder].signal(Signal::SIGSTOP)?;
-        feed(&node, &[announcement(family, node.mac(INTERFACE)?)?])?;
-        let heard =
-            feed(&node, &[question(family)?, announcement(family, STRANGER)?, question(family)?])?;
-        rig.members[holder].signal(Signal::SIGCONT)?;
-        assert!(!heard[2], "{family:?}");
-        // Unless a pause of the machine has cost it the office.
-        if wait_for_holder(rig, None)? != holder {
-            break;
-        }
-        assert!(heard[0], "its own announcement over {family:?} made it give way");
+        // A pause of the machine may cost the holder its office, and then it is tried again.
+        wait_until("a holder keeps its office through the trial", || {
+            let holder = wait_for_holder(rig, None)?;
+            let node = rig.nodes[holder].clone();
+            // Stopped, so that it cannot take them back before the test has looked.
+            rig.members[holder].signal(Signal::SIGSTOP)?;
+            feed(&node, &[announcement(family, node.mac(INTERFACE)?)?])?;
+            let frames = [question(family)?, announcement(family, STRANGER)?, question(family)?];
+            let heard = feed(&node, &frames)?;
+            rig.members[holder].signal(Signal::SIGCONT)?;
+            assert!(!heard[2], "{family:?}");
+            let is_kept = wait_for_holder(rig, None)? == holder;
+            assert!(heard[0] || !is_kept, "its own announcement over {family:?} made it give way");
+            Ok(is_kept)
+        })?;
     }
     Ok(())
 }

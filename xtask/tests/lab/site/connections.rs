@@ -9,9 +9,12 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xtask::lab::{SERVICE, Signal, Site, Turnout, wait_until};
 
-use crate::connections::rig::{
-    Config, Conversation, Crowd, HEALTH_PORT, SERVICE_NAME, Servers, Transport, items, name,
-    number, open, serving_lab,
+use crate::{
+    connections::rig::{
+        Config, Conversation, Crowd, HEALTH_PORT, SERVICE_NAME, Servers, Transport, name, open,
+        serving_lab,
+    },
+    support::json::{items, number},
 };
 
 const HELD: usize = 2_000;

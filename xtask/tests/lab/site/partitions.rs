@@ -5,7 +5,10 @@ use anyhow::{Context, Result, ensure};
 use xtask::lab::{Family, Lab, Node, Process, SERVICE, Signal, Site, wait_until};
 
 use super::history::{PORT, Writes, expect_one_leader_at_a_time};
-use crate::{cluster::filter, connections::rig::number, support::farm::service};
+use crate::{
+    cluster::filter,
+    support::{farm::service, json::number},
+};
 
 const REFUSE_CHECKS: &str = "tcp dport 80 reject with tcp reset";
 

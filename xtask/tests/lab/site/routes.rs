@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use xtask::lab::{Node, Turnout, wait_until};
+use xtask::lab::{Family, Node, Turnout, wait_until, wait_until_within};
 
 use crate::support::{
     assert_refused,
@@ -21,7 +21,7 @@ fn config(announce: &str, services: &str) -> String {
 }
 
 fn ipv6_service(farm: &Farm) -> String {
-    service("six", "[2001:db8::10]:80", "l2", &farm.backends, xtask::lab::Family::V6)
+    service("six", "[2001:db8::10]:80", "l2", &farm.backends, Family::V6)
 }
 
 fn announced(node: &Node, table: u32) -> Result<Vec<String>> {
@@ -58,7 +58,7 @@ fn routes_outlast_a_restart_and_a_flush_and_leave_others_alone() -> Result<()> {
             let table = 1000 + marks.next().unwrap_or_default();
             node.run(&format!("ip route add blackhole 203.0.113.1 table {table}"))?;
             let mark = format!("table {table}");
-            Ok(xtask::lab::wait_until_within(Duration::from_millis(200), "", || {
+            Ok(wait_until_within(Duration::from_millis(200), "", || {
                 Ok(monitor.log().contains(&mark))
             })
             .is_ok())
@@ -70,8 +70,8 @@ fn routes_outlast_a_restart_and_a_flush_and_leave_others_alone() -> Result<()> {
     hear_mark()?;
     assert!(!monitor.log().contains("Deleted"), "{}", monitor.log());
 
-    for family in ["-4", "-6"] {
-        node.run(&format!("ip {family} route flush table 100"))?;
+    for family in Family::BOTH {
+        node.run(&format!("{} route flush table 100", family.ip()))?;
     }
     wait_for_routes(node, &BOTH)?;
     turnout.run("detach")?;
@@ -111,12 +111,11 @@ fn a_drained_balancer_withdraws_for_good_and_still_forwards() -> Result<()> {
     assert_eq!(turnout.try_run("drain --self web-1")?.code, Some(2));
 
     turnout.reload(&file)?;
-    for forgotten in ["", "/sys/fs/bpf/turnout /run/turnout"] {
+    for is_reboot in [false, true] {
         turnout.kill();
-        node.run(&format!("rm -rf {forgotten}"))?;
-        wait_until("the program is as the pins have it", || {
-            Ok(node.run("ip link show lan0")?.contains("xdp") == forgotten.is_empty())
-        })?;
+        if is_reboot {
+            turnout.cut_power()?;
+        }
         turnout.start()?;
         assert!(turnout.run("status")?.contains("withdrawn: it is drained"));
         assert_eq!(health()?, "withdrawn: it is drained, until `turnout enable --self`\n503");

@@ -23,7 +23,11 @@ impl Farm {
     }
 
     pub fn on(lab: Lab) -> Result<Self> {
-        let prepare = |backend: &Node| backend.hold(SERVICE).and_then(|()| backend.start_nginx());
+        Self::serving(lab, Node::start_nginx)
+    }
+
+    pub fn serving(lab: Lab, start_nginx: impl Fn(&Node) -> Result<Process>) -> Result<Self> {
+        let prepare = |backend: &Node| backend.hold(SERVICE).and_then(|()| start_nginx(backend));
         let servers = lab.backends.iter().chain(&lab.far_backends).map(prepare);
         Ok(Self { servers: servers.collect::<Result<_>>()?, lab })
     }

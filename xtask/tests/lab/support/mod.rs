@@ -1,8 +1,11 @@
 //! What several topics share.
 
+pub mod counters;
+pub mod cpus;
 pub mod crossings;
 pub mod farm;
 pub mod foreign_xdp;
+pub mod json;
 pub mod modes;
 pub mod shapes;
 pub mod wrapping;
@@ -35,6 +38,12 @@ pub fn learned_mtu(node: &Node, peer: IpAddr) -> Result<Option<isize>> {
     let route = node.run(&format!("ip route get {peer}"))?;
     let mtu = route.split_whitespace().skip_while(|word| *word != "mtu").nth(1);
     Ok(mtu.map(str::parse).transpose()?)
+}
+
+/// What a node has learned in one mode must not help it in the next.
+pub fn forget_path_mtus(node: &Node) -> Result<()> {
+    node.run("ip -4 route flush cache")?;
+    node.run("ip -6 route flush cache").map(drop)
 }
 
 /// A file's way between a client and the nginx on `server`, through the address `web`.

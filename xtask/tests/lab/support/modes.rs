@@ -2,13 +2,60 @@
 
 use std::net::SocketAddr;
 
-use xtask::lab::{Addresses, Family, SERVICE};
-
-use crate::nat::site::Mode;
+use xtask::lab::{Addresses, Family, Node, SERVICE};
 
 const FORWARDS: [&str; 6] = ["l2", "ipip", "gue", "gre", "full-nat", "dnat"];
 
+/// `forward`, the service's family, and that of the backends.
+#[derive(Clone, Copy, Debug)]
+pub struct Mode {
+    pub forward: &'static str,
+    pub service: Family,
+    pub backends: Family,
+}
+
 impl Mode {
+    pub const FULL_4: Self = Self::new("full-nat", Family::V4, Family::V4);
+    pub const FULL_6: Self = Self::new("full-nat", Family::V6, Family::V6);
+    pub const FULL_4_TO_6: Self = Self::new("full-nat", Family::V4, Family::V6);
+    pub const FULL_6_TO_4: Self = Self::new("full-nat", Family::V6, Family::V4);
+    pub const DNAT_4: Self = Self::new("dnat", Family::V4, Family::V4);
+    pub const DNAT_6: Self = Self::new("dnat", Family::V6, Family::V6);
+
+    const fn new(forward: &'static str, service: Family, backends: Family) -> Self {
+        Self { forward, service, backends }
+    }
+
+    pub fn is_dnat(self) -> bool {
+        self.forward == "dnat"
+    }
+
+    /// How many bytes longer a packet is on the backends' side.
+    pub fn growth(self) -> isize {
+        match (self.service, self.backends) {
+            (Family::V4, Family::V6) => 20,
+            (Family::V6, Family::V4) => -20,
+            _ => 0,
+        }
+    }
+
+    pub fn web(self) -> SocketAddr {
+        SERVICE.port(self.service, 80)
+    }
+
+    /// A `[service.NAME]` table. Further keys can be appended to it.
+    pub fn table(self, name: &str, listens: &[String], nodes: &[Node], ports: &[u16]) -> String {
+        let endpoints = |node: &Node| {
+            Vec::from_iter(
+                ports.iter().map(|&port| node.address.port(self.backends, port).to_string()),
+            )
+        };
+        let (forward, backends) = (self.forward, Vec::from_iter(nodes.iter().flat_map(endpoints)));
+        format!(
+            "[service.{name}]\nlisten = {listens:?}\nforward = '{forward}'\nbackends = {backends:?}\n"
+        )
+    }
+
     /// With `l2` and `dnat`, packets keep their family.
     pub fn all() -> impl Iterator<Item = Self> + Clone {
         let pairs = Family::BOTH.map(|service| Family::BOTH.map(|backends| (service, backends)));

@@ -4,7 +4,10 @@ use anyhow::Result;
 use xtask::lab::{Family, INTERFACE, Node, Process, SERVICE, Subnet, Turnout, wait_until};
 
 use super::{KEY, KEY_FILE, start, synced, wait_for_flows, wait_until_synced};
-use crate::connections::rig::{Config, Rig, Transport, all_talk};
+use crate::{
+    connections::rig::{Config, Rig, Transport, all_talk},
+    links::claim::wait_until_announced,
+};
 
 const FILE: &str = include_str!("../../../../deploy/keepalived/keepalived.conf");
 
@@ -52,7 +55,8 @@ fn fail_over(config: Config) -> Result<()> {
     standby.run("enable --self")?;
     rig.turnout.run("drain --self")?;
     wait_for_move(&first, &second)?;
-    wait_for_traffic(&rig, &second)?;
+    // No datagram is sent twice.
+    wait_until_announced(&rig.lab, SERVICE, &second)?;
     all_talk(&held)?;
     held.extend(rig.open(Transport::Tcp, 100)?);
     wait_for_flows(&standby, &rig.turnout)?;
@@ -60,18 +64,8 @@ fn fail_over(config: Config) -> Result<()> {
     // Without warning.
     rig.turnout.run("enable --self")?;
     rig.lab.router.run("ip link set second nomaster")?;
-    wait_for_traffic(&rig, &first)?;
+    wait_until_announced(&rig.lab, SERVICE, &first)?;
     all_talk(&held)
-}
-
-/// Until the router has heard the announcements, since no datagram is sent twice.
-fn wait_for_traffic(rig: &Rig, to: &Node) -> Result<()> {
-    let mac = to.mac(INTERFACE)?.map(|byte| format!("{byte:02x}")).join(":");
-    wait_until(&format!("the router sends to {}", to.name), || {
-        let show =
-            |family| rig.lab.router.run(&format!("ip neighbour show {}", SERVICE.of(family)));
-        Ok(show(Family::V4)?.contains(&mac) && show(Family::V6)?.contains(&mac))
-    })
 }
 
 #[test]

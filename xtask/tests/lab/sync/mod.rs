@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use xtask::lab::{Node, Turnout, wait_until};
 
-use crate::connections::rig::{Config, items};
+use crate::{connections::rig::Config, support::json::items};
 
 const KEY_FILE: &str = "/run/lab/sync.key";
 const KEY: &str = "tK0m1yW3xq8ZVv5n2dHc7LrE9uBs4aJf\n";

@@ -9,10 +9,7 @@
 use anyhow::Result;
 use xtask::lab::{Family, Lab, Node, Process, SERVICE, Subnet};
 
-use crate::{
-    links::{NO_CHECKS, add_addresses, add_default_routes},
-    support::farm::service,
-};
+use crate::{links::NO_CHECKS, support::farm::service};
 
 pub struct Site {
     pub lab: Lab,
@@ -52,9 +49,9 @@ impl Site {
     pub fn plug_in(&self, device: &str, subnet: Subnet) -> Result<()> {
         let bridge = if subnet == Subnet::NEAR { "near" } else { "far" };
         self.lab.router.run(&format!("ip link set {device} master {bridge}"))?;
-        add_addresses(&self.lab.balancer, device, subnet.balancer())?;
+        self.lab.balancer.add_addresses(device, subnet.balancer())?;
         if subnet == Subnet::NEAR {
-            add_default_routes(&self.lab.balancer, subnet.router())?;
+            self.lab.balancer.set_default_routes(subnet.router())?;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@
 
 use anyhow::Result;
 use aya::util::KernelVersion;
-use xtask::lab::{Cable, Family, INTERFACE, Lab, SERVICE, Subnet, Turnout};
+use xtask::lab::{Cable, INTERFACE, Lab, SERVICE, Subnet, Turnout};
 
 use crate::support::{crossings, expect_refusal};
 
@@ -16,11 +16,8 @@ fn lab_on(cable: Cable) -> Result<Lab> {
     lab.router.take_card(&far_end, "balancer")?;
     lab.router.run("ip link set balancer master near")?;
     lab.balancer.take_card(&near_end, INTERFACE)?;
-    for (family, length) in [(Family::V4, 24), (Family::V6, 64)] {
-        let (own, router) = (lab.balancer.address.of(family), Subnet::NEAR.router().of(family));
-        lab.balancer.run(&format!("ip address add {own}/{length} dev lan0"))?;
-        lab.balancer.run(&format!("ip route add default via {router}"))?;
-    }
+    lab.balancer.add_addresses(INTERFACE, lab.balancer.address)?;
+    lab.balancer.set_default_routes(Subnet::NEAR.router())?;
     lab.backends[0].hold(SERVICE)?;
     Ok(lab)
 }

@@ -1,14 +1,14 @@
 //! Datagrams that do not fit a packet, and packets that do not fit a page.
 
-use std::{fs, thread};
+use std::thread;
 
 use anyhow::Result;
 use xtask::lab::{Packet, Subnet, Transport};
 
 use super::*;
-use crate::{
-    connections::rig::number,
-    support::shapes::{edit_ipv4, fragments},
+use crate::support::{
+    json::number,
+    shapes::{edit_ipv4, fragments},
 };
 
 /// The first two leave a tail of one byte, in IPv4 and in IPv6.
@@ -144,13 +144,6 @@ fn the_hosts_own_address_takes_a_services_fragments_and_its_own() -> Result<()> 
     Ok(())
 }
 
-/// In KiB, without the maps.
-fn own_memory(turnout: &Turnout) -> Result<u64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", turnout.id().context("it ended")?))?;
-    let mut words = status.split_whitespace().skip_while(|word| *word != "RssAnon:");
-    Ok(words.nth(1).context("no RssAnon")?.parse()?)
-}
-
 #[test]
 fn a_flood_of_orphans_takes_little_memory_and_is_counted() -> Result<()> {
     const ORPHANS: u16 = 30_000;
@@ -161,14 +154,14 @@ fn a_flood_of_orphans_takes_little_memory_and_is_counted() -> Result<()> {
     let from = Subnet::CLIENTS.host(99).port(Family::V4, 1);
     let whole = Packet::new(Transport::UDP, from, mode.listen()).carrying(&payload).frame();
     let mut orphan = fragments(&whole, 0, 1400)?.remove(1);
-    let (before, mut most) = (own_memory(&yard.turnout)?, 0);
+    let (before, mut most) = (yard.turnout.memory_kib()?, 0);
     for id in 0..ORPHANS {
         orphan[18..20].copy_from_slice(&id.to_be_bytes());
         program.run(&orphan)?;
         // Slowly enough for most to reach the controller.
         if id % 200 == 0 {
             thread::sleep(Duration::from_millis(10));
-            most = most.max(own_memory(&yard.turnout)?);
+            most = most.max(yard.turnout.memory_kib()?);
         }
     }
     assert!(most < before + (12 << 10), "from {before} KiB to {most}");

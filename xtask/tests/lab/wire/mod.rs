@@ -17,10 +17,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use xtask::lab::{Family, INTERFACE, Lab, Node, Process, SERVICE, Turnout, wait_until};
 
-use crate::{
-    nat::site::Mode,
-    support::{Transfer, shapes::noise},
-};
+use crate::support::{Transfer, forget_path_mtus, modes::Mode, shapes::noise};
 
 /// A balancer with a service for each mode. `web-2` is behind those with `dnat`, and `web-1`
 /// behind all others.
@@ -44,10 +41,7 @@ impl Yard {
     /// `more` may hold top-level keys, and then further services.
     fn on(lab: Lab, more: &str) -> Result<Self> {
         lab.backends[0].hold(SERVICE)?;
-        for family in Family::BOTH {
-            let balancer = lab.balancer.address.of(family);
-            lab.backends[1].run(&format!("ip route replace default via {balancer}"))?;
-        }
+        lab.backends[1].set_default_routes(lab.balancer.address)?;
         let table = |mode: Mode| mode.service_table([server(&lab, mode).address]);
         let services = String::from_iter(Mode::all().map(table));
         let config = format!("interface = '{INTERFACE}'\nmax_flows = 4096\n{more}\n{services}");
@@ -120,10 +114,4 @@ fn expect(socket: &UdpSocket, payload: &[u8]) -> Result<SocketAddr> {
         socket.recv_from(&mut buffer).with_context(|| format!("{own} lacks {wanted} bytes"))?;
     ensure!(buffer[..length] == *payload, "{own} got {length} other bytes for {wanted}");
     Ok(from)
-}
-
-/// What the client has learned in one mode must not help it in the next.
-fn forget_path_mtus(node: &Node) -> Result<()> {
-    node.run("ip -4 route flush cache")?;
-    node.run("ip -6 route flush cache").map(drop)
 }

@@ -28,7 +28,7 @@ fn cross(transfer: &Transfer, fits_up: isize) -> Result<()> {
     forget().and_then(|()| transfer.up())?;
     assert_eq!(learned_mtu(client, web.ip())?, Some(fits_up), "{web}");
     forget().and_then(|()| transfer.down())?;
-    let peer = client.address.of(if web.is_ipv4() { Family::V4 } else { Family::V6 });
+    let peer = client.address.of(Family::of(web.ip()));
     assert_eq!(learned_mtu(server, peer)?, Some(NARROW), "{web}");
     Ok(())
 }

@@ -7,10 +7,10 @@ use etherparse::IpNumber;
 use xtask::lab::{Addresses, Kind, Subnet, addressed, echo, frame};
 
 use super::*;
-use crate::{
-    connections::rig::number,
-    nat::site::kernel_counter,
-    support::shapes::{fragments, with_options},
+use crate::support::{
+    counters::kernel_counter,
+    json::number,
+    shapes::{fragments, with_options},
 };
 
 #[test]

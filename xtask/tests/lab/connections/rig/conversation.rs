@@ -51,7 +51,7 @@ impl Conversation {
     }
 
     pub fn open_from(transport: Transport, from: SocketAddr) -> Result<Self> {
-        let service = SERVICE.port(if from.is_ipv4() { Family::V4 } else { Family::V6 }, PORT);
+        let service = SERVICE.port(Family::of(from.ip()), PORT);
         let kind = if transport == Transport::Tcp { Type::STREAM } else { Type::DGRAM };
         let socket = Socket::new(Domain::for_address(service), kind, None)?;
         socket.set_reuse_address(from.port() != 0)?;

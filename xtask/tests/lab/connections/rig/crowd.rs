@@ -8,17 +8,13 @@ use std::{
 };
 
 use anyhow::{Error, Result};
-use nix::{
-    sched::{CpuSet, sched_getaffinity, sched_setaffinity},
-    unistd::Pid,
-};
 use xtask::lab::{Family, Node, wait_until};
 
 use super::{Background, Conversation, Rig, Transport};
+use crate::support::cpus;
 
 /// Few enough for every queue on the way, so that only the balancer can lose a datagram.
 const AT_ONCE: usize = 50;
-const THIS_THREAD: Pid = Pid::from_raw(0);
 
 pub struct Crowd(Background<Talkers>);
 
@@ -75,12 +71,10 @@ impl Crowd {
 
     /// One that gets no newcomers.
     pub fn empty(client: &Node, pause: Duration) -> Result<Self> {
-        let allowed = sched_getaffinity(THIS_THREAD)?;
-        let cpus = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect();
         let talkers = Talkers {
             newcomers: Vec::new(),
             queue: VecDeque::new(),
-            cpus,
+            cpus: cpus::allowed()?,
             tally: Tally::default(),
         };
         Ok(Self(Background::start(client, pause, talkers, Talkers::step)))
@@ -158,17 +152,10 @@ impl Talker {
 
 impl Talkers {
     fn step(&mut self) -> Result<()> {
-        self.change_cpu()?;
+        cpus::move_to(self.cpus[fastrand::usize(..self.cpus.len())])?;
         self.admit_newcomer();
         self.take_turns();
         Ok(())
-    }
-
-    /// Over veth, the balancer's program runs on the sender's CPU.
-    fn change_cpu(&self) -> Result<()> {
-        let mut one = CpuSet::new();
-        one.set(self.cpus[fastrand::usize(..self.cpus.len())])?;
-        Ok(sched_setaffinity(THIS_THREAD, &one)?)
     }
 
     fn admit_newcomer(&mut self) {

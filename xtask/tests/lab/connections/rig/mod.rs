@@ -26,6 +26,7 @@ pub use self::{
     echo::Servers,
     flood::Flood,
 };
+use crate::support::json::{items, number};
 
 pub const SERVICE_NAME: &str = "echo";
 pub const PORT: u16 = 7000;
@@ -160,14 +161,6 @@ pub fn serving_lab(backends: u8) -> Result<(Lab, Servers)> {
 pub fn open(client: &Node, transport: Transport, count: usize) -> Result<Vec<Conversation>> {
     let families = Family::BOTH.into_iter().cycle().take(count);
     client.enter(|| families.map(|f| Conversation::open(transport, f, 0)).collect())
-}
-
-pub fn number(value: &Value) -> Result<u64> {
-    value.as_u64().with_context(|| format!("{value} is no count"))
-}
-
-pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 /// Each conversation speaks once, and must be answered by the backend that it began with.

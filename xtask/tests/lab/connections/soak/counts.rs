@@ -6,7 +6,10 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xtask::lab::INTERFACE;
 
-use crate::connections::rig::{Rig, SERVICE_NAME, items, number};
+use crate::{
+    connections::rig::{Rig, SERVICE_NAME},
+    support::json::{items, number},
+};
 
 /// The driver adds up at the end of each batch.
 const BATCH: u64 = 64;

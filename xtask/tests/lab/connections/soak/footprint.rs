@@ -20,19 +20,9 @@ pub struct Footprint {
     filters: usize,
 }
 
-fn process(rig: &Rig) -> Result<String> {
-    Ok(format!("/proc/{}", rig.turnout.id().context("no controller")?))
-}
-
-pub fn memory_kib(rig: &Rig) -> Result<u64> {
-    let status = fs::read_to_string(format!("{}/status", process(rig)?))?;
-    let memory = status.lines().find_map(|it| it.strip_prefix("RssAnon:")?.strip_suffix("kB"));
-    Ok(memory.context("no RssAnon")?.trim().parse()?)
-}
-
 impl Footprint {
     pub fn of(rig: &Rig) -> Result<Self> {
-        let process = process(rig)?;
+        let process = format!("/proc/{}", rig.turnout.id().context("no controller")?);
         // Checks come and go.
         let mut descriptors = usize::MAX;
         for _ in 0..50 {
@@ -42,7 +32,7 @@ impl Footprint {
         let lines = |command: &str| rig.lab.balancer.run(command).map(|it| it.lines().count());
         let filters = |way| lines(&format!("tc filter show dev {INTERFACE} {way}"));
         Ok(Self {
-            memory_kib: memory_kib(rig)?,
+            memory_kib: rig.turnout.memory_kib()?,
             descriptors,
             mapped_maps: fs::read_to_string(format!("{process}/maps"))?.matches("bpf-map").count(),
             pins: lines(&format!("find {}", pinned::DIR))?,

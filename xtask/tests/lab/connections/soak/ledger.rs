@@ -15,9 +15,12 @@ use super::{
     counts::Counts,
     losses::{Loss, Span},
 };
-use crate::connections::{
-    rig::{Break, Conversation, Crowd, Rig, Transport, items},
-    storm::Storm,
+use crate::{
+    connections::{
+        rig::{Break, Conversation, Crowd, Rig, Transport},
+        storm::Storm,
+    },
+    support::json::items,
 };
 
 /// How many of each transport and family last to the end.
@@ -115,8 +118,8 @@ impl Ledger {
             .chain(&crowd.broken_newcomers)
             .try_for_each(|it| self.judge(it))?;
         for Break { transport, ends, .. } in crowd.broken_held {
-            let is_ipv4 = ends.is_some_and(|(client, _)| client.is_ipv4());
-            self.hold(rig, transport, if is_ipv4 { Family::V4 } else { Family::V6 })?;
+            let (client, _) = ends.context("one that is held has been answered")?;
+            self.hold(rig, transport, Family::of(client.ip()))?;
         }
         Ok(())
     }

@@ -18,9 +18,10 @@ use xtask::lab::{Family, SOAK_VARIABLE, Signal, Subnet, wait_until, wait_until_w
 
 use self::{counts::Counts, footprint::Footprint, ledger::Ledger};
 use super::{
-    rig::{Config, Flood, Rig, is_settled, items, name},
+    rig::{Config, Flood, Rig, is_settled, name},
     storm::{BACKENDS, Storm},
 };
+use crate::support::json::items;
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A flood fills a table of either size.
@@ -184,7 +185,7 @@ impl Soak {
             let others_leave = self.has_other_services && random.u8(..4) == 0;
             let step = if others_leave { Step::Rebuild } else { urn[random.usize(..urn.len())] };
             self.take(step)?;
-            least_memory = least_memory.min(footprint::memory_kib(&self.storm.rig)?);
+            least_memory = least_memory.min(self.storm.rig.turnout.memory_kib()?);
         }
         let mut footprint = Footprint::of(&self.storm.rig)?;
         footprint.memory_kib = footprint.memory_kib.min(least_memory);

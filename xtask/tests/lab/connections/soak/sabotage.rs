@@ -4,6 +4,7 @@ use std::{sync::atomic::Ordering, time::Duration};
 
 use anyhow::Result;
 use lb_common::counters::{CounterId, DropReason};
+use xtask::lab::wait_until;
 
 use super::{Counts, Footprint, Soak, WAYS, wait_until_empty};
 use crate::connections::rig::pinned::{self, Words};
@@ -39,6 +40,7 @@ fn wrong_counts_leftovers_and_lost_entries_are_noticed() -> Result<()> {
     host.run(&format!("rmdir {}/maps-9", pinned::DIR))?;
 
     soak.storm.rig.reload(|config| config.set("scheduler", "'round-robin'"))?;
+    wait_until("a client is recorded", || Ok(soak.storm.rig.count("tracked_flows")? > 0))?;
     assert_fails(wait_until_empty(&soak.storm.rig, Duration::from_millis(100)), "tables empty");
     let buckets = Words::open(&host, "buckets")?;
     let erased = (0..50).try_for_each(|_| {

@@ -10,7 +10,10 @@ use anyhow::Result;
 use xtask::lab::{Control, Family, MinimalLab, Outcome, Packet, SERVICE, Transport};
 
 use super::{Bench, Flow, nat_service};
-use crate::nat::site::{FEW_PORTS, Mode, drops, leave_few_ports};
+use crate::{
+    nat::site::{FEW_PORTS, leave_few_ports},
+    support::{counters::drops, modes::Mode},
+};
 
 const MODE: Mode = Mode::FULL_4;
 

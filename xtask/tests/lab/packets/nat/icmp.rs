@@ -5,11 +5,12 @@ use xtask::lab::{MinimalLab, Packet, Subnet, Transport};
 
 use super::{Bench, Flow, hopped, nat_service};
 use crate::{
-    nat::site::{Mode, in_every_mode},
+    nat::site::in_every_mode,
     packets::{
         ETHERNET, client,
         icmp::{IcmpError, Problem},
     },
+    support::modes::Mode,
 };
 
 in_every_mode!(errors_are_translated_both_ways, an_expiring_ttl_is_answered, too_big_is_answered);

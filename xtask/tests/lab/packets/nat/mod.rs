@@ -11,7 +11,7 @@ use anyhow::Result;
 use xtask::lab::{INTERFACE, MinimalLab, Packet, Subnet, Transport, Turnout};
 
 use super::{Bench, service};
-use crate::nat::site::{BACKEND_PORT, Mode};
+use crate::{nat::site::BACKEND_PORT, support::modes::Mode};
 
 /// The last packet that the client sent, and how it reached the backend.
 pub struct Flow {

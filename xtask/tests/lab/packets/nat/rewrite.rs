@@ -4,10 +4,7 @@ use anyhow::Result;
 use xtask::lab::{Family, INTERFACE, MinimalLab, Packet, Subnet, Transport, wait_until};
 
 use super::{Bench, backend, hopped, nat_service};
-use crate::{
-    nat::site::{Mode, in_every_mode},
-    packets::client,
-};
+use crate::{nat::site::in_every_mode, packets::client, support::modes::Mode};
 
 in_every_mode!(only_addresses_ports_and_ttl_change, udp_checksums_of_zero);
 

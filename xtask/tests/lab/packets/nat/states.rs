@@ -5,10 +5,7 @@ use serde_json::Value;
 use xtask::lab::{Control, Packet, Transport};
 
 use super::{Bench, nat_service};
-use crate::{
-    nat::site::{Mode, in_every_mode},
-    packets::client,
-};
+use crate::{nat::site::in_every_mode, packets::client, support::modes::Mode};
 
 in_every_mode!(a_segment_without_a_flow_is_reset);
 
