@@ -33,7 +33,7 @@ backends = ['10.0.0.1', 'web.example']";
 fn with_names_filled_in(text: &str) -> String {
     let mut text = text.to_owned();
     for (name, service, host) in [('a', "db", 1), ('b', "db", 2), ('c', "web", 1)] {
-        let id = BackendId::of(service, [10, 0, 0, host].into(), None);
+        let id = BackendId::of(service, std::net::IpAddr::from([10, 0, 0, host]).into());
         text = text.replace(&format!("@{name}"), &serde_json::to_string(&id).unwrap());
         text = text.replace(&format!("#{name}"), &id.shard().to_string());
     }

@@ -5,8 +5,7 @@ use std::{convert::Infallible, pin::pin, time::Duration};
 use anyhow::{Result, bail, ensure};
 use lb_core::{
     cluster::{Key, Manifest},
-    config::ClusterConfig,
-    discovery::Endpoint,
+    config::{ClusterConfig, Endpoint},
 };
 use tokio::{
     select,
@@ -90,13 +89,13 @@ impl Registration<'_> {
     }
 }
 
-fn check(manifest: Option<Manifest>, service: &str, (_, port): Endpoint) -> Result<()> {
+fn check(manifest: Option<Manifest>, service: &str, endpoint: Endpoint) -> Result<()> {
     let Some(Manifest { open, .. }) = manifest else {
         warn!("the cluster has no services yet");
         return Ok(());
     };
     match open.get(service) {
-        Some(false) if port.is_some() => {
+        Some(false) if endpoint.port.is_some() => {
             bail!(
                 "only NAT can change a port, and service {service:?} has none; leave the port out"
             )

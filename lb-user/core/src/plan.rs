@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     checks::{health::Health, itinerary::Routed},
-    config::{At, BackendConfig, Config, Forward, Scheduler, ServiceConfig, XdpMode, gaps},
+    config::{
+        At, BackendConfig, Config, Endpoint, Forward, Scheduler, ServiceConfig, XdpMode, gaps,
+    },
     flows::{Sizes, Tables},
     network::{Network, NextHop, NoPath},
     state::{
@@ -247,8 +249,8 @@ fn backend_changes(old: &[At<BackendConfig>], new: &ServiceConfig) -> Vec<String
         };
         places.push(place);
         let before = &old[place];
-        if (before.address, before.port) != (*address, *port) {
-            let (from, to) = (before.endpoint(), backend.endpoint());
+        let (from, to) = (before.endpoint(), Endpoint { address: *address, port: *port });
+        if from != to {
             changes.push(format!("backend {name}: address {from} to {to}"));
         }
         let keys = changed_keys([

@@ -1,6 +1,6 @@
 //! Small pieces of what people read and type.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 
@@ -27,11 +27,6 @@ pub fn printable(text: &str) -> String {
         if c.is_control() { line.extend(c.escape_default()) } else { line.push(c) }
     }
     line
-}
-
-/// In canonical form, with the port if there is one.
-pub fn endpoint(address: IpAddr, port: Option<u16>) -> String {
-    port.map_or_else(|| address.to_string(), |port| SocketAddr::new(address, port).to_string())
 }
 
 pub fn address_or_prefix(text: &str) -> Result<IpNet, ipnet::AddrParseError> {

@@ -8,9 +8,8 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use lb_cluster::Client;
 use lb_core::{
-    cluster::{Bulletin, ClusterStatus, Key, Revision},
-    config::{ClusterConfig, SharedFiles, can_be_backend, load_cluster, parse_duration},
-    discovery::Endpoint,
+    cluster::{Bulletin, ClusterStatus, Revision},
+    config::{ClusterConfig, Endpoint, SharedFiles, can_be_backend, load_cluster, parse_duration},
     text::{count, printable},
 };
 use serde::Serialize;
@@ -78,7 +77,7 @@ struct Applied {
 }
 
 fn backend_address(text: &str) -> Result<Endpoint, &'static str> {
-    let endpoint = Key::parse_endpoint(text.trim()).filter(|(address, _)| can_be_backend(*address));
+    let endpoint = Endpoint::parse(text.trim()).filter(|it| can_be_backend(it.address));
     endpoint.ok_or("write an address that the balancers can send to, such as 10.0.0.11")
 }
 

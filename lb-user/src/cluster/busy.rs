@@ -40,7 +40,7 @@ impl Busy {
         for (name, drained) in &*drains.value {
             let members = balancer.service(name).into_iter().flat_map(|service| service.members());
             for (_, member) in members.filter(|(_, member)| drained.contains(&*member.name)) {
-                let id = BackendId::of(name, member.address, member.port);
+                let id = BackendId::of(name, member.endpoint());
                 let packets = counts.forwarded(member.counter()).packets;
                 let unchanged = before.get(&id).filter(|(known, _)| *known == packets);
                 self.seen.insert(id, unchanged.copied().unwrap_or((packets, now)));

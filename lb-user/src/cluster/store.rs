@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use lb_cluster::Published;
-use lb_core::{cluster::Registered, discovery::Endpoint};
+use lb_core::{cluster::Registered, config::Endpoint};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 

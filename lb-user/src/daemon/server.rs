@@ -6,11 +6,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 use futures_util::future::OptionFuture;
 use lb_core::{
-    capture::Legend,
-    cluster::BackendId,
-    config::Drains,
-    doctor::Patient,
-    state::{Endpoint, columns::Counts},
+    capture::Legend, cluster::BackendId, config::Drains, doctor::Patient, state::columns::Counts,
 };
 use serde::Serialize;
 use tokio::{
@@ -214,12 +210,11 @@ fn progress(
             address: member.address,
             state: member.condition,
             packets: state.maps.counters.forwarded(member.counter()).packets,
-            peer_reports: busy.and_then(|it| it.get(&Endpoint::of(member))).copied().unwrap_or(0),
+            peer_reports: busy.and_then(|it| it.get(&member.endpoint())).copied().unwrap_or(0),
             service_takes_new,
             is_busy_elsewhere: is_busy_elsewhere(BackendId::of(
                 &service.state.name,
-                member.address,
-                member.port,
+                member.endpoint(),
             )),
         }));
     }

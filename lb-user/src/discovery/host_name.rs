@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use hickory_resolver::{Resolver, proto::rr::RecordType};
-use lb_core::discovery::{Answer, Endpoint};
+use lb_core::{config::Endpoint, discovery::Answer};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Teller;
@@ -46,7 +46,7 @@ async fn look_up(name: &str, last: &BTreeSet<Endpoint>) -> (Answer, Instant) {
             }
             Ok(None) => {}
             Err(why) => {
-                let kept = last.iter().filter(|(address, _)| address.is_ipv4() == is_ipv4);
+                let kept = last.iter().filter(|it| it.address.is_ipv4() == is_ipv4);
                 let count = endpoints.len();
                 endpoints.extend(kept);
                 // Some servers fail every question for a family that they do not have.
@@ -75,8 +75,10 @@ async fn addresses(
     let lookup = async { Resolver::builder_tokio()?.build()?.lookup(name, kind).await };
     match timeout(PATIENCE, lookup).await {
         Ok(Ok(lookup)) => {
-            let found =
-                lookup.answers().iter().filter_map(|record| Some((record.data.ip_addr()?, None)));
+            let found = lookup
+                .answers()
+                .iter()
+                .filter_map(|record| record.data.ip_addr().map(Endpoint::from));
             Ok(Some((found.collect(), lookup.valid_until().into())))
         }
         Ok(Err(error)) if error.is_no_records_found() => Ok(None),

@@ -79,8 +79,7 @@ pub(super) async fn follow(group: Arc<SentinelGroup>, role: RedisRole, mut telle
 }
 
 fn found(servers: BTreeSet<SocketAddr>) -> Answer {
-    let endpoints = servers.iter().map(|server| (server.ip(), Some(server.port())));
-    Answer { endpoints: endpoints.collect(), trouble: None }
+    Answer { endpoints: servers.into_iter().map(Into::into).collect(), trouble: None }
 }
 
 async fn confirm(server: SocketAddr, group: &SentinelGroup) -> Result<()> {

@@ -1,14 +1,11 @@
 //! The keys below a cluster's prefix in etcd.
 
-use std::{
-    fmt,
-    net::{IpAddr, SocketAddr},
-};
+use std::fmt;
 
 use serde::Serialize;
 
 use super::SHARDS;
-use crate::discovery::Endpoint;
+use crate::config::Endpoint;
 
 /// Part of every key. It rises when a release could not share a cluster with the one before.
 pub const FORMAT: u32 = 1;
@@ -66,7 +63,7 @@ impl Key {
             ["shared", "drains"] => Self::Drains,
             ["shared", "registered", rest] => {
                 let (service, endpoint) = rest.rsplit_once('/')?;
-                Self::Registered(service.into(), Self::parse_endpoint(endpoint)?)
+                Self::Registered(service.into(), Endpoint::parse(endpoint)?)
             }
             ["shared", "ruled", number] => Self::Ruled(shard(number)?),
             ["shared", "rulings", number] => Self::Rulings(shard(number)?),
@@ -82,12 +79,6 @@ impl Key {
             _ => return None,
         })
     }
-
-    pub fn parse_endpoint(text: &str) -> Option<Endpoint> {
-        let with_port = text.parse().ok().filter(|it: &SocketAddr| it.port() != 0);
-        let alone = || text.parse::<IpAddr>().ok().map(|address| (address, None));
-        with_port.map(|it| (it.ip(), Some(it.port()))).or_else(alone)
-    }
 }
 
 impl fmt::Display for Key {
@@ -99,11 +90,8 @@ impl fmt::Display for Key {
             Self::Leader => f.write_str("shared/leader"),
             Self::Services => f.write_str("shared/services"),
             Self::Drains => f.write_str("shared/drains"),
-            Self::Registered(service, (address, None)) => {
-                write!(f, "shared/registered/{service}/{address}")
-            }
-            Self::Registered(service, (address, Some(port))) => {
-                write!(f, "shared/registered/{service}/{}", SocketAddr::new(*address, *port))
+            Self::Registered(service, endpoint) => {
+                write!(f, "shared/registered/{service}/{endpoint}")
             }
             Self::Ruled(shard) => write!(f, "shared/ruled/{shard}"),
             Self::Rulings(shard) => write!(f, "shared/rulings/{shard}"),

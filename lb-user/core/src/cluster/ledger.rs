@@ -11,8 +11,8 @@ use serde::de::{DeserializeOwned, Error};
 
 use super::{BackendId, Dissent, Enrolment, Key, Manifest, Primaries, Ruling, SHARDS, Signed};
 use crate::{
-    config::{Drains, Question},
-    discovery::{Answer, Endpoint},
+    config::{Drains, Endpoint, Question},
+    discovery::Answer,
     table::Portion,
 };
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Revision;
-use crate::{checks::health::Health, table::Portion};
+use crate::{checks::health::Health, config::Endpoint, table::Portion};
 
 /// Verdicts are spread over this many keys, so that a change rewrites few of them, and all of
 /// them fit in one transaction.
@@ -22,7 +22,7 @@ pub const SHARDS: usize = 64;
 pub struct BackendId(pub(super) u64);
 
 impl BackendId {
-    pub fn of(service: &str, address: IpAddr, port: Option<u16>) -> Self {
+    pub fn of(service: &str, Endpoint { address, port }: Endpoint) -> Self {
         let address = match address {
             IpAddr::V4(address) => address.to_ipv6_mapped(),
             IpAddr::V6(address) => address,

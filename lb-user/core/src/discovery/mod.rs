@@ -11,11 +11,8 @@ pub use sentinel::{Doubt, Vote, believe, replicas};
 use serde::{Deserialize, Serialize};
 
 use crate::config::{
-    At, BackendConfig, Config, ConfigError, Forward, Question, ServiceConfig, limits,
+    At, BackendConfig, Config, ConfigError, Endpoint, Forward, Question, ServiceConfig, limits,
 };
-
-/// With a port if the answer has one.
-pub type Endpoint = (IpAddr, Option<u16>);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Answer {
@@ -86,7 +83,7 @@ fn backends(
     listened: &FxHashSet<IpAddr>,
 ) -> Vec<At<BackendConfig>> {
     let written = || service.templates.iter().filter(|template| template.origin.is_none());
-    let mut endpoints: FxHashSet<_> = written().map(|it| (it.address, it.port)).collect();
+    let mut endpoints: FxHashSet<_> = written().map(|it| it.endpoint()).collect();
     let mut names: FxHashSet<_> = written().map(|it| it.name.clone()).collect();
     let most = limits::BACKENDS_PER_SERVICE.min(service.table_size as usize);
     let suits = |address: IpAddr| {
@@ -103,16 +100,18 @@ fn backends(
             backends.push(template.clone());
             continue;
         };
-        for &(address, port) in answers.get(question).iter().flat_map(|answer| &answer.endpoints) {
+        for &Endpoint { address, port } in
+            answers.get(question).iter().flat_map(|answer| &answer.endpoints)
+        {
             let port = port.or(template.port).filter(|_| service.forward.is_nat());
             let mut backend = BackendConfig { address, port, ..template.value.clone() };
             backend.name = match &*template.name {
-                "" => backend.endpoint(),
+                "" => backend.endpoint().to_string(),
                 name => format!("{name}/{}", backend.endpoint()),
             };
             if suits(address)
                 && names.len() < most
-                && endpoints.insert((address, port))
+                && endpoints.insert(backend.endpoint())
                 && names.insert(backend.name.clone())
             {
                 backends.push(At { value: backend, location: template.location.clone() });
@@ -128,7 +127,7 @@ mod tests {
 
     fn names(keys: &str, found: &[&str]) -> Vec<String> {
         let file = format!("interface = 'a'\n[service.web]\nlisten = '192.0.2.1:80'\n{keys}");
-        let endpoints = found.iter().map(|address| (address.parse().unwrap(), None)).collect();
+        let endpoints = found.iter().map(|address| Endpoint::parse(address).unwrap()).collect();
         let answers = [(Question::Host("web.example".into()), Answer { endpoints, trouble: None })];
         let (config, answers) =
             (crate::config::parse(&file).unwrap(), answers.into_iter().collect());

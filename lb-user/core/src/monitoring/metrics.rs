@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, fmt::Display};
 
 use super::exposition::{Exposition, Labels};
 use crate::{
+    config::Endpoint,
     state::Condition,
     status::{BackendStatus, ServiceStatus, Status},
-    text::endpoint,
 };
 
 pub fn metrics(status: &Status) -> String {
@@ -116,9 +116,8 @@ fn services(out: &mut Exposition, all: &[(Labels, &ServiceStatus)]) {
 fn backends(out: &mut Exposition, services: &[(Labels, &ServiceStatus)]) {
     // The name alone may be that of both a backend and the one that it replaces.
     let label = |service: &Labels, backend: &BackendStatus| {
-        service
-            .with("backend", &backend.name)
-            .with("address", &endpoint(backend.address, backend.port))
+        let endpoint = Endpoint { address: backend.address, port: backend.port };
+        service.with("backend", &backend.name).with("address", &endpoint.to_string())
     };
     let all: &[_] = &Vec::from_iter(services.iter().flat_map(|(labels, service)| {
         service.backends.iter().map(move |backend| (label(labels, backend), backend))

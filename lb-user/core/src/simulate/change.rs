@@ -6,7 +6,10 @@ use super::{
     Result, SimulateError,
     pool::{Entry, Pool},
 };
-use crate::{config::limits, text::list};
+use crate::{
+    config::{Endpoint, limits},
+    text::list,
+};
 
 #[derive(Clone, Serialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
@@ -71,6 +74,6 @@ fn find(pool: &Pool, name: &str) -> Option<usize> {
     let backends = || pool.service.backends.iter();
     let number = name.parse::<u64>().ok();
     (backends().position(|it| it.name == name))
-        .or_else(|| backends().position(|it| it.endpoint() == name))
+        .or_else(|| backends().position(|it| Some(it.endpoint()) == Endpoint::parse(name)))
         .or_else(|| backends().position(|it| number.is_some() && it.name.parse().ok() == number))
 }

@@ -30,7 +30,7 @@ impl Service {
     /// `None` if nothing changes.
     fn in_cluster(&self, ledger: Option<&Ledger>, now: Now) -> Option<Self> {
         let name = &*self.state.name;
-        let id = |member: &Member| BackendId::of(name, member.address, member.port);
+        let id = |member: &Member| BackendId::of(name, member.endpoint());
         let drains = ledger.map(|ledger| ledger.drains.value.get(name));
         let agreed = |member: &Member| {
             let ledger = ledger.filter(|_| !member.is_removed());

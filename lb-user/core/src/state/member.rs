@@ -17,7 +17,7 @@ use crate::{
         itinerary::{Routed, Stop, Via, itinerary},
     },
     cluster::Ruling,
-    config::{BackendConfig, Forward, Hash, Protocol, Scheduler, ServiceConfig},
+    config::{BackendConfig, Endpoint, Forward, Hash, Protocol, Scheduler, ServiceConfig},
     network::{NextHop, NoPath},
     table::Portion,
     time::{Hz, Moment, Now},
@@ -185,6 +185,10 @@ impl Member {
             condition: Condition::Down,
             since: now.wall,
         }
+    }
+
+    pub fn endpoint(&self) -> Endpoint {
+        Endpoint { address: self.address, port: self.port }
     }
 
     pub fn counter(&self) -> CounterId {

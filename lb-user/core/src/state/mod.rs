@@ -28,7 +28,7 @@ pub(crate) use lane::Recording;
 pub use lane::{Accord, LaneState, Unsettled};
 pub use member::{Condition, Member};
 pub use migration::Migration;
-pub use peer_news::{Endpoint, PeerNews};
+pub use peer_news::PeerNews;
 pub use pool::{Candidate, admit};
 pub use reload::{Legacy, ReloadError};
 pub(crate) use reload::{breaking_key, predecessors};

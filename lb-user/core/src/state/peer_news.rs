@@ -2,16 +2,14 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
     sync::Arc,
 };
 
 use lb_common::image::Number;
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 
-use super::{Accord, Member};
-use crate::{table::Owners, time::Moment};
+use super::Accord;
+use crate::{config::Endpoint, table::Owners, time::Moment};
 
 /// All but `guests` are by lane id.
 #[derive(Debug, Default)]
@@ -62,17 +60,4 @@ pub(crate) struct Keepers {
     /// By the numbers in `slots`.
     pub backends: Vec<Option<Endpoint>>,
     pub slots: Owners,
-}
-
-/// A backend's identity.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Endpoint {
-    pub address: IpAddr,
-    pub port: Option<u16>,
-}
-
-impl Endpoint {
-    pub fn of(member: &Member) -> Self {
-        Self { address: member.address, port: member.port }
-    }
 }

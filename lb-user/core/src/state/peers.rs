@@ -6,11 +6,11 @@ use lb_common::image::Number;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Accord, Balancer, Endpoint, Member, PeerNews, Recording, Service, ServiceState,
+    Accord, Balancer, Member, PeerNews, Recording, Service, ServiceState,
     columns::Columns,
     peer_news::{Guests, Past},
 };
-use crate::{checks::health::Health, config::BackendConfig, time::Now};
+use crate::{checks::health::Health, config::BackendConfig, config::Endpoint, time::Now};
 
 impl Balancer {
     /// The result must take a [`Balancer::step`] before it is put in force. It may have more
@@ -44,7 +44,7 @@ impl Balancer {
 
 impl Service {
     pub(crate) fn numbers_by_endpoint(&self) -> FxHashMap<Endpoint, Number> {
-        self.members().map(|(number, member)| (Endpoint::of(member), number)).collect()
+        self.members().map(|(number, member)| (member.endpoint(), number)).collect()
     }
 
     /// A guest is like a backend that has been removed: it takes no new flows, and keeps the rest.
@@ -57,7 +57,7 @@ impl Service {
         let known = self.numbers_by_endpoint();
         let members = &mut self.state.members;
         for member in members.iter_mut().flatten() {
-            member.is_used_by_peer = guests.contains_key(&Endpoint::of(member));
+            member.is_used_by_peer = guests.contains_key(&member.endpoint());
         }
         let mut number = 1;
         for (endpoint, guest) in guests.iter().filter(|(it, _)| !known.contains_key(it)) {

@@ -55,7 +55,7 @@ impl Legacy {
         for (_, member) in self.services.iter().flat_map(ServiceState::members) {
             if let Some(host) = member.host.clone().filter(|_| !member.is_removed()) {
                 let answer = answers.entry(Question::Host(host)).or_default();
-                answer.endpoints.insert((member.address, None));
+                answer.endpoints.insert(member.address.into());
             }
         }
         answers

@@ -46,7 +46,7 @@ impl ServiceSurvey {
     fn of(service: &Service) -> Self {
         let listed = service.members_in_order().take(service.config.backends.len());
         let backends = listed.map(|(_, member)| Sighting {
-            id: BackendId::of(&service.state.name, member.address, member.port),
+            id: BackendId::of(&service.state.name, member.endpoint()),
             opinion: opinion(member),
             load: member.checked.as_ref().map_or(Portion::WHOLE, Health::portion),
             is_drained: member.leaving.is_some(),

@@ -23,7 +23,8 @@ use super::{
     wire::{LaneKind, Message, Report, Request},
 };
 use crate::{
-    state::{Balancer, Endpoint, PeerNews},
+    config::Endpoint,
+    state::{Balancer, PeerNews},
     time::{Moment, Now},
 };
 

@@ -15,9 +15,9 @@ use super::{
     wire::{BackendReport, Coverage, LaneKind, LaneReport, ServiceReport},
 };
 use crate::{
-    config::{Hash, Listen, Protocol, Seed},
+    config::{Endpoint, Hash, Listen, Protocol, Seed},
     flows::Lifetime,
-    state::{Balancer, Endpoint, LaneState, Member, Recording, Service, peer_news::Keepers},
+    state::{Balancer, LaneState, Member, Recording, Service, peer_news::Keepers},
     table::slot_hash,
     time::Hz,
 };
@@ -136,7 +136,7 @@ impl LocalService {
             add(id, LaneKind::Sticky, longest_sticky_life, 0, None);
         }
         let describe = |member: &Member| BackendReport {
-            endpoint: Endpoint::of(member),
+            endpoint: member.endpoint(),
             name: member.name.clone(),
             is_in_use: !member.empty,
             is_cut: [Protocol::Tcp, Protocol::Udp].map(|protocol| member.is_cut(protocol)),
@@ -216,7 +216,7 @@ impl Keepers {
             slots = keepers.into();
         }
         let backends: Vec<_> =
-            state.members.iter().map(|it| it.as_ref().map(Endpoint::of)).collect();
+            state.members.iter().map(|it| it.as_ref().map(Member::endpoint)).collect();
         let hash = |it| xxh3_64(&postcard::to_allocvec(it).expect("it has no list")).to_le_bytes();
         let identities: Vec<_> = backends.iter().map(hash).collect();
         let by_slot: Vec<_> = slots.iter().map(|number| identities[number.index()]).collect();

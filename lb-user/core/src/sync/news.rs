@@ -14,11 +14,11 @@ use super::{
     wire::{BackendReport, Coverage, LaneKind, LaneReport},
 };
 use crate::{
-    config::{Protocol, can_be_backend},
+    config::{Endpoint, Protocol, can_be_backend},
     flows::Sweep,
     network::NoPath,
     state::{
-        Accord, Endpoint, Member, PeerNews,
+        Accord, Member, PeerNews,
         peer_news::{Guest, Guests, Keepers, Past},
     },
     table::Owners,

@@ -22,7 +22,7 @@ use super::{
     nat, tracked,
     wire::{Report, Request, ServiceReport, TrackedFlow, TranslatedFlow},
 };
-use crate::{state::Endpoint, time::Moment};
+use crate::{config::Endpoint, time::Moment};
 
 pub(super) const PULSE: Duration = Duration::from_secs(1);
 /// A message ends soon after it has this many flows.

@@ -9,10 +9,7 @@ use super::{
     local::LocalService,
     wire::{BackendReport, LaneKind, LaneReport, ServiceReport},
 };
-use crate::{
-    state::{Endpoint, peer_news::Keepers},
-    time::Moment,
-};
+use crate::{config::Endpoint, state::peer_news::Keepers, time::Moment};
 
 pub(super) struct Remote {
     pub report: Arc<ServiceReport>,

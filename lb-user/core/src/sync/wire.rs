@@ -12,10 +12,7 @@ use lb_common::flow::{Address, Family, Flow, Ports};
 use serde::{Deserialize, Serialize};
 
 use super::Occasion;
-use crate::{
-    config::{Listen, Protocol},
-    state::Endpoint,
-};
+use crate::config::{Endpoint, Listen, Protocol};
 
 /// Agreed on in the TLS handshake.
 pub const PROTOCOL: &[u8] = b"turnout-sync/1";

@@ -3,8 +3,7 @@
 use std::fmt::Debug;
 
 use lb_core::{
-    config::{Listen, Protocol},
-    state::Endpoint,
+    config::{Endpoint, Listen, Protocol},
     sync::{Occasion, wire::*},
 };
 

@@ -138,7 +138,7 @@ impl Crowd {
         let down = Opinion::Down("tcp port 80: no answer within 1s".into());
         let services = self.services.iter().enumerate().map(|(nth, config)| {
             let backends = config.backends.iter().enumerate().map(|(place, backend)| Sighting {
-                id: BackendId::of(&config.name, backend.address, backend.port),
+                id: BackendId::of(&config.name, backend.endpoint()),
                 opinion: if place * SERVICES + nth < count { down.clone() } else { Opinion::Up },
                 load: Portion::WHOLE,
                 is_drained: false,

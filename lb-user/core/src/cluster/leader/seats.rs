@@ -70,8 +70,8 @@ impl Field<'_> {
             let Some(place) = first_registered.filter(|_| backend.is_registered()) else {
                 return (backend.is_backup, index, 0);
             };
-            let ports = [backend.port, None].into_iter();
-            let when = ports.filter_map(|port| registered?.get(&(backend.address, port))).min();
+            let endpoints = [backend.endpoint(), backend.address.into()];
+            let when = endpoints.iter().filter_map(|it| registered?.get(it)).min();
             (backend.is_backup, place, when.copied().unwrap_or(i64::MAX))
         };
         let hopefuls =

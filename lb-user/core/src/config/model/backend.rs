@@ -8,8 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{RedisRole, Slots};
-use crate::text;
+use super::{Endpoint, RedisRole, Slots};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct BackendConfig {
@@ -51,7 +50,7 @@ impl BackendConfig {
             slots,
             origin: None,
         };
-        Self { name: unnamed.endpoint(), ..unnamed }
+        Self { name: unnamed.endpoint().to_string(), ..unnamed }
     }
 
     /// A template, which has no address, and by default no name.
@@ -71,8 +70,8 @@ impl BackendConfig {
         }
     }
 
-    pub fn endpoint(&self) -> String {
-        text::endpoint(self.address, self.port)
+    pub fn endpoint(&self) -> Endpoint {
+        Endpoint { address: self.address, port: self.port }
     }
 }
 

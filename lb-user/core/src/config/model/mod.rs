@@ -2,6 +2,7 @@
 
 mod backend;
 mod check;
+mod endpoint;
 mod listen;
 mod location;
 pub(crate) mod rcode;
@@ -13,6 +14,7 @@ use std::{fmt, net::SocketAddr, sync::Arc};
 
 pub use backend::*;
 pub use check::*;
+pub use endpoint::*;
 use lb_common::features::Features;
 pub use listen::*;
 pub use location::*;

@@ -137,21 +137,25 @@ pub(crate) fn require_one_family(
 fn refuse_repeats(backends: &[At<BackendConfig>]) -> Result<()> {
     let (mut endpoints, mut names) = (FxHashMap::default(), FxHashMap::default());
     let mut ids = FxHashMap::default();
-    for At { value: backend @ BackendConfig { name, address, port, .. }, location } in backends {
-        let message =
-            if let Some(first) = endpoints.insert((address, port, &backend.origin), location) {
-                format!(
-                    "backend {} is already listed at {first}; list it once, with a weight for \
+    for At { value: backend @ BackendConfig { name, .. }, location } in backends {
+        let message = if let Some(first) =
+            endpoints.insert((backend.endpoint(), &backend.origin), location)
+        {
+            format!(
+                "backend {} is already listed at {first}; list it once, with a weight for \
                  a larger share",
-                    backend.origin.as_ref().map_or_else(|| backend.endpoint(), Question::to_string)
-                )
-            } else if let Some(first) = names.insert(name, location).filter(|_| !name.is_empty()) {
-                format!("backend name {name:?} is already used at {first}; rename one")
-            } else if let Some(first) = backend.id.and_then(|id| ids.insert(id, location)) {
-                format!("backend {name} has the id of the one at {first}; give each its own")
-            } else {
-                continue;
-            };
+                backend
+                    .origin
+                    .as_ref()
+                    .map_or_else(|| backend.endpoint().to_string(), Question::to_string)
+            )
+        } else if let Some(first) = names.insert(name, location).filter(|_| !name.is_empty()) {
+            format!("backend name {name:?} is already used at {first}; rename one")
+        } else if let Some(first) = backend.id.and_then(|id| ids.insert(id, location)) {
+            format!("backend {name} has the id of the one at {first}; give each its own")
+        } else {
+            continue;
+        };
         return Err(ConfigError::at(location, message));
     }
     Ok(())

@@ -16,7 +16,7 @@ use super::{
     wire::{LaneKind, LaneReport, Message, Report, Request, ServiceReport},
 };
 use crate::{
-    state::Endpoint,
+    config::Endpoint,
     time::{Moment, Now},
 };
 
