@@ -41,8 +41,7 @@ pub struct Liaison {
     stored_peers: Option<BTreeMap<String, SocketAddr>>,
     surveyor: Surveyor,
     bulletin: Bulletin,
-    /// What they were worked out for.
-    subnets: Option<(Balancer, Arc<Network>, BTreeSet<IpNet>)>,
+    presence: Option<Presence>,
     isolation: Isolation,
     busy: Busy,
     started: Instant,
@@ -55,7 +54,15 @@ pub struct Enacted<'a> {
     pub network: &'a Arc<Network>,
     pub own_answers: &'a Arc<Answers>,
     pub is_serving: bool,
-    pub sync: Option<SocketAddr>,
+}
+
+/// Where this member is on the network. It takes a pass over all services, so it is kept for as
+/// long as the configuration and the network stay the same.
+struct Presence {
+    balancer: Balancer,
+    network: Arc<Network>,
+    subnets: BTreeSet<IpNet>,
+    sync: Option<SocketAddr>,
 }
 
 impl Liaison {
@@ -71,7 +78,7 @@ impl Liaison {
             has_seen_none: false,
             surveyor: Surveyor::default(),
             bulletin: Bulletin::default(),
-            subnets: None,
+            presence: None,
             isolation: Isolation::default(),
             busy: Busy::default(),
             started: Instant::now(),
@@ -155,8 +162,9 @@ impl Liaison {
                 self.cluster.drains_in_force.send_replace(ledger.drains.modified);
             }
         }
-        self.bulletin.subnets =
-            if in_force.is_serving { self.subnets(in_force) } else { BTreeSet::new() };
+        let Presence { subnets, sync, .. } = self.presence(in_force);
+        let sync = *sync;
+        self.bulletin.subnets = if in_force.is_serving { subnets.clone() } else { BTreeSet::new() };
         self.pass_on_lease(in_force.data_plane);
 
         let (services, bulletin) = (self.cluster.services.borrow(), &mut self.bulletin);
@@ -164,19 +172,22 @@ impl Liaison {
         bulletin.tables = survey.tables_digest();
         bulletin.is_isolated = is_isolated.unwrap_or(bulletin.is_isolated);
         bulletin.failed_lookups = survey.answers.values().filter(|it| it.trouble.is_some()).count();
-        let account = Account { survey, bulletin: bulletin.clone(), sync: in_force.sync };
+        let account = Account { survey, bulletin: bulletin.clone(), sync };
         self.cluster.member.give(account);
         is_isolated
     }
 
-    fn subnets(&mut self, in_force: &Enacted) -> BTreeSet<IpNet> {
-        let Enacted { balancer, network, .. } = *in_force;
-        self.subnets.take_if(|(known, seen, _)| {
-            !std::ptr::eq(known.config(), balancer.config()) || !Arc::ptr_eq(seen, network)
+    fn presence(&mut self, &Enacted { balancer, network, .. }: &Enacted) -> &Presence {
+        let config = balancer.config();
+        self.presence.take_if(|known| {
+            !std::ptr::eq(known.balancer.config(), config) || !Arc::ptr_eq(&known.network, network)
         });
-        let work_out =
-            || (balancer.clone(), network.clone(), network.claimed_subnets(balancer.config()));
-        self.subnets.get_or_insert_with(work_out).2.clone()
+        self.presence.get_or_insert_with(|| Presence {
+            balancer: balancer.clone(),
+            network: network.clone(),
+            subnets: network.claimed_subnets(config),
+            sync: network.sync_address(config),
+        })
     }
 
     fn pass_on_lease(&mut self, data_plane: &DataPlane) {

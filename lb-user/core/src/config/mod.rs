@@ -14,14 +14,14 @@ mod top_level;
 
 pub use error::ConfigError;
 pub use model::*;
-pub use service::slots::gaps;
+pub(crate) use service::slots::gaps;
 pub use shared::{SHARED_FOLDER, SharedFiles};
 pub use syntax::{
     address::can_be_backend,
     duration::{DurationError, parse_duration},
     files::{Author, Files},
 };
-pub(crate) use syntax::{address::split_port, duration::parse_exact_duration};
+pub(crate) use syntax::{address::split_port, duration::parse_exact_duration, files::is_glob};
 pub(crate) use top_level::parse_draft;
 pub use top_level::{
     announce::Announce,

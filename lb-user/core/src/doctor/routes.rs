@@ -9,7 +9,8 @@ pub fn route_findings(config: &Config, network: &Network) -> Vec<Finding> {
     let listens = || config.services.iter().flat_map(|it| it.listens.iter().map(move |l| (it, l)));
     let owned = network.owned(config);
     let is_claimed = |address: &IpAddr| {
-        owned.iter().any(|run| run.claim.is_some() && (run.first..=run.last).contains(address))
+        let run = owned.get(owned.partition_point(|run| run.last < *address));
+        run.is_some_and(|run| run.claim.is_some() && run.first <= *address)
     };
     let addresses: BTreeSet<_> = listens().map(|(_, listen)| listen.address).collect();
     let routed =

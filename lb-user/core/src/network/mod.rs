@@ -152,7 +152,7 @@ impl Network {
     }
 
     /// This host's, in the subnets of `link`.
-    pub fn addresses_on(&self, link: &Link) -> impl Iterator<Item = IpAddr> {
+    pub(crate) fn addresses_on(&self, link: &Link) -> impl Iterator<Item = IpAddr> {
         let within = |net: &IpNet| self.own_addresses.range(net.network()..=net.broadcast());
         link.subnets.iter().flat_map(within).copied()
     }
@@ -183,6 +183,12 @@ impl Network {
     }
 }
 
+/// `prefixes` are sorted and disjoint, as [`IpNet::aggregate`] leaves them.
+fn covers(prefixes: &[IpNet], address: &IpAddr) -> bool {
+    let candidate = prefixes.partition_point(|prefix| prefix.broadcast() < *address);
+    prefixes.get(candidate).is_some_and(|prefix| prefix.contains(address))
+}
+
 pub(crate) fn number(address: IpAddr) -> u128 {
     match address {
         IpAddr::V4(v4) => v4.to_bits().into(),
@@ -195,5 +201,22 @@ pub(crate) fn numbered(number: u128, like: IpAddr) -> IpAddr {
     match like {
         IpAddr::V4(_) => Ipv4Addr::from(number as u32).into(),
         IpAddr::V6(_) => Ipv6Addr::from(number).into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{example::ip, *};
+
+    #[test]
+    fn an_address_is_found_among_prefixes_of_both_families() {
+        let prefixes = ["fd00::/64", "10.0.2.0/24", "10.0.0.7/32", "10.0.2.8/30"];
+        let prefixes = IpNet::aggregate(&prefixes.map(|it| it.parse().unwrap()).into());
+        for address in ["10.0.0.7", "10.0.2.0", "10.0.2.255", "fd00::1"] {
+            assert!(covers(&prefixes, &ip(address)), "{address}");
+        }
+        for address in ["10.0.0.6", "10.0.1.0", "10.0.3.0", "::1", "fd01::"] {
+            assert!(!covers(&prefixes, &ip(address)), "{address}");
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use ipnet::IpNet;
 
-use super::{Mac, Network, number, numbered};
+use super::{Mac, Network, covers, number, numbered};
 use crate::config::{Config, ConfigError, Forward, ServiceConfig};
 
 /// Only so many of a `source` prefix's last bits ever vary.
@@ -44,7 +44,7 @@ impl Network {
         let listens = config.services.iter().flat_map(|service| &service.listens);
         let listens: BTreeSet<_> = (listens.map(|listen| listen.address))
             .filter(|address| claim(&subnets, *address).is_some())
-            .filter(|address| !sources.iter().any(|source| source.contains(address)))
+            .filter(|address| !covers(&sources, address))
             .collect();
         if sources.is_empty() && listens.is_empty() {
             return Vec::new();

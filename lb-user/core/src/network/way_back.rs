@@ -8,11 +8,11 @@ use std::{
 
 use ipnet::IpNet;
 
-use super::{Mac, Network, NextHop, Route, Vlan, number, numbered};
+use super::{Mac, Network, NextHop, Route, Vlan, covers, number, numbered};
 use crate::config::{Config, Forward};
 
 /// Fewer source ports than this are an error.
-pub const FEWEST_PORTS: usize = 1024;
+pub(super) const FEWEST_PORTS: usize = 1024;
 
 #[derive(Default, PartialEq)]
 pub struct WayBack {
@@ -78,11 +78,10 @@ fn sources(config: &Config) -> impl Iterator<Item = &IpNet> {
 }
 
 /// Those that the host does not pick for itself, and where no service would take the replies.
-pub fn source_ports(config: &Config, network: &Network) -> Vec<u16> {
+pub(super) fn source_ports(config: &Config, network: &Network) -> Vec<u16> {
     let sources = IpNet::aggregate(&sources(config).copied().collect());
-    let is_source = |address: &IpAddr| {
-        network.own_addresses.contains(address) || sources.iter().any(|net| net.contains(address))
-    };
+    let is_source =
+        |address: &IpAddr| network.own_addresses.contains(address) || covers(&sources, address);
     let listens = config.services.iter().flat_map(|service| &service.listens);
     let listened = listens.filter(|listen| is_source(&listen.address)).map(|listen| listen.ports());
 

@@ -41,8 +41,7 @@ impl Engine {
         }
         let (balancer, data_plane) = (&self.balancer, &self.data_plane);
         let is_serving = self.herald.published().is_serving();
-        let sync = network.sync_address(balancer.config());
-        let in_force = Enacted { balancer, data_plane, network, own_answers, is_serving, sync };
+        let in_force = Enacted { balancer, data_plane, network, own_answers, is_serving };
         if let Some(is_isolated) = cluster.follow(&in_force) {
             self.herald.withhold(Reason::Isolated, is_isolated);
         }

@@ -72,22 +72,26 @@ pub(crate) fn refuse_overlaps(backends: &[At<BackendConfig>]) -> Result<()> {
 }
 
 /// The slots that no backend has.
-pub fn gaps(service: &ServiceConfig) -> Slots {
-    let mut is_free = vec![service.scheduler == Scheduler::Slots; REDIS_SLOTS as usize];
+pub(crate) fn gaps(service: &ServiceConfig) -> Slots {
+    if service.scheduler != Scheduler::Slots {
+        return Slots::default();
+    }
+    let mut is_free = vec![true; REDIS_SLOTS as usize];
     let primaries = service.backends.iter().filter(|it| it.role() == Role::Primary);
     primaries.flat_map(|it| it.slots.iter()).for_each(|slot| is_free[usize::from(slot)] = false);
     (0..=LAST).filter(|slot| is_free[usize::from(*slot)]).collect()
 }
 
 pub(crate) fn refuse_gaps(service: &ServiceConfig) -> Result<()> {
-    if service.scheduler != Scheduler::Slots || gaps(service).is_empty() {
+    let gaps = gaps(service);
+    if gaps.is_empty() {
         return Ok(());
     }
     let message = format!(
         "service {:?} has no backend for slots {}; add them to a backend's `slots`, or run \
          `turnout plan` for the ranges that move the fewest",
         service.name,
-        excerpt(&gaps(service).to_string())
+        excerpt(&gaps.to_string())
     );
     Err(ConfigError::at(&service.backends[0].location, message))
 }

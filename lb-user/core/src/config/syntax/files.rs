@@ -88,7 +88,7 @@ impl<'a> Reader<'a> {
     /// The files of one `include` entry that have not been read yet.
     pub fn included_files(&mut self, entry: Value) -> Result<Vec<Document<'a>>> {
         let pattern = entry.nonempty_text("a path such as \"services/*.toml\"")?;
-        let paths = if pattern.contains(['*', '?', '[']) {
+        let paths = if is_glob(pattern) {
             self.files.expand(entry.directory(), pattern).map_err(|error| {
                 entry.error(format!("cannot be expanded: {error}; correct the pattern"))
             })?
@@ -120,6 +120,10 @@ impl<'a> Reader<'a> {
         })?;
         Ok(Document::new(path, &bytes, self.files))
     }
+}
+
+pub(crate) fn is_glob(pattern: &str) -> bool {
+    pattern.contains(['*', '?', '['])
 }
 
 /// The path that `value` names, and up to one byte more than `limit` of that file, unless only
