@@ -1,6 +1,6 @@
 //! Small pieces of what people read and type.
 
-use std::net::IpAddr;
+use std::{fmt::Display, net::IpAddr};
 
 use ipnet::IpNet;
 
@@ -27,6 +27,11 @@ pub fn printable(text: &str) -> String {
         if c.is_control() { line.extend(c.escape_default()) } else { line.push(c) }
     }
     line
+}
+
+/// As a string in TOML. JSON's escapes are all TOML's too, but TOML needs one more.
+pub(crate) fn quoted(text: impl Display) -> String {
+    serde_json::Value::from(text.to_string()).to_string().replace('\x7f', "\\u007f")
 }
 
 pub fn address_or_prefix(text: &str) -> Result<IpNet, ipnet::AddrParseError> {

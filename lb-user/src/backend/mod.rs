@@ -10,9 +10,10 @@ mod record;
 mod sysctl;
 mod warnings;
 
-use std::path::Path;
-
-use std::io::{Write, stdout};
+use std::{
+    io::{Write, stdout},
+    path::Path,
+};
 
 use anyhow::{Context, Result};
 use rtnetlink::Handle;

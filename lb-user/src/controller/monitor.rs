@@ -136,10 +136,7 @@ impl Monitor {
             questions.extend(balancer.config().questions());
             terrain.add(balancer.config());
             balancer.add_probes(&mut probes);
-            wanted.backends.extend(balancer.addresses());
-            let config = balancer.config();
-            let interfaces = config.interfaces.iter().filter(|_| config.has_nat());
-            wanted.reply_interfaces.extend(interfaces.map(|name| name.value.clone()));
+            wanted.add(balancer.config(), balancer.addresses());
         }
         let slowest = probes.keys().map(|probe| probe.check.timeout).max().unwrap_or_default();
         Arc::make_mut(&mut self.verdicts).follow(&probes);

@@ -65,7 +65,7 @@ impl Queue {
             if let Err(error) = deliver(&command, &event.to_json(time), PATIENCE).await {
                 warn!("notify {:?} failed: {error:#}", command[0]);
             }
-            // A command that cannot start fails without waiting, and probes share this thread.
+            // A command that cannot start fails without waiting, and other tasks share this thread.
             tokio::task::yield_now().await;
         }
     }

@@ -140,11 +140,9 @@ async fn survey(
     config: &Config,
     patients: &[Patient],
 ) -> Result<Arc<Network>> {
-    let replying = config.interfaces.iter().filter(|_| config.has_nat());
-    watcher.watch(Wanted {
-        backends: patients.iter().map(|patient| patient.address).collect(),
-        reply_interfaces: replying.map(|name| name.value.clone()).collect(),
-    });
+    let mut wanted = Wanted::default();
+    wanted.add(config, patients.iter().map(|patient| patient.address));
+    watcher.watch(wanted);
     while !watcher.has_routes(&network) {
         network = watcher.changed().await?;
     }

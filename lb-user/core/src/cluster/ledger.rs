@@ -161,7 +161,7 @@ impl Ledger {
     }
 
     /// The longest-standing first.
-    pub fn by_seniority(&self) -> Vec<&str> {
+    pub(super) fn by_seniority(&self) -> Vec<&str> {
         let mut members: Vec<_> = self.members.iter().collect();
         members.sort_by_key(|(_, enrolment)| enrolment.created);
         members.into_iter().map(|(node, _)| node.as_str()).collect()

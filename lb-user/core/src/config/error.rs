@@ -1,3 +1,5 @@
+//! What is wrong with a file, and where.
+
 use std::{fmt, path::Path};
 
 use super::Location;

@@ -3,6 +3,7 @@
 use std::{fmt::Display, time::Duration};
 
 use crate::config::{Location, Protocol, Scheduler};
+pub(super) use crate::text::quoted;
 
 #[derive(Default)]
 pub struct Site {
@@ -155,11 +156,6 @@ impl Keys {
         let pairs: Vec<_> = self.0.iter().map(|(key, value)| format!("{key} = {value}")).collect();
         format!("{{ {} }}", pairs.join(", "))
     }
-}
-
-/// JSON's escapes are all TOML's too, but TOML has one more character that needs one.
-pub fn quoted(text: impl Display) -> String {
-    serde_json::Value::from(text.to_string()).to_string().replace('\x7f', "\\u007f")
 }
 
 pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {

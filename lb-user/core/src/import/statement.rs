@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::Result;
-use crate::config::{ConfigError, Files, Location, limits, parse_exact_duration};
+use crate::config::{ConfigError, Files, Location, is_glob, limits, parse_exact_duration};
 
 /// Of blocks, and of includes.
 const DEEPEST: usize = 64;
@@ -121,10 +121,6 @@ impl<'a> Reader<'a> {
         }
         Ok(statements)
     }
-}
-
-fn is_glob(pattern: &str) -> bool {
-    pattern.contains(['*', '?', '['])
 }
 
 /// Blocks are walked by recursion. `depth` counts the one that opens `at`.

@@ -13,6 +13,7 @@ use super::{Offline, Result, SimulateError, World};
 use crate::{
     config::{self, Config, ConfigError, Hash, Scheduler, Seed, ServiceConfig},
     state::Blueprint,
+    text::quoted,
 };
 
 pub(super) const LISTEN: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 1), 80);
@@ -69,8 +70,7 @@ fn file(backends: &[Entry], keys: &str) -> String {
          listen = ['{LISTEN}/udp']\n{keys}\nbackends = ["
     );
     for backend @ Entry { name, weight, is_backup, slots, .. } in backends {
-        // A JSON string is a TOML one too.
-        let (address, name) = (backend.address(), serde_json::Value::from(&**name));
+        let (address, name) = (backend.address(), quoted(name));
         let slots = if slots.is_empty() { String::new() } else { format!(", slots = '{slots}'") };
         let _ = writeln!(
             text,

@@ -73,12 +73,6 @@ impl Standing {
     }
 }
 
-impl fmt::Display for Standing {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&describe(&self.reasons))
-    }
-}
-
 /// One line, such as `withdrawn: it is being detached`.
 pub fn describe(reasons: &BTreeSet<Reason>) -> String {
     let reasons: Vec<_> = reasons.iter().map(Reason::to_string).collect();
@@ -120,7 +114,7 @@ mod tests {
         [Drained, Unsynced].into_iter().for_each(|reason| standing.set(reason, true));
         standing.take_effect();
         standing.set(Drained, false);
-        assert_eq!(standing.to_string(), "withdrawn: it has yet to copy its peers' flows");
+        assert_eq!(describe(standing.reasons()), "withdrawn: it has yet to copy its peers' flows");
         standing.set(Unsynced, false);
         assert!(standing.is_serving());
     }

@@ -73,3 +73,9 @@ pub enum Occasion {
 
 /// The table has no room for a peer's entry.
 struct NoRoom;
+
+/// A packet that writes the same entry meanwhile makes an `attempt` fail, so there are several.
+fn persist(attempt: impl Fn() -> Option<()>) -> Result<(), NoRoom> {
+    const ATTEMPTS: usize = 3;
+    (0..ATTEMPTS).find_map(|_| attempt()).ok_or(NoRoom)
+}

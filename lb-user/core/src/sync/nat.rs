@@ -10,6 +10,7 @@ use lb_common::{
 use super::{
     NoRoom, Occasion, Store,
     local::{LocalLane, LocalService, Naming},
+    persist,
     tracked::silence,
     wire::TranslatedFlow,
 };
@@ -63,11 +64,8 @@ pub(super) struct Import<'a> {
 }
 
 impl Import<'_> {
-    /// A packet that writes the record meanwhile makes an attempt fail.
-    const ATTEMPTS: usize = 3;
-
     pub fn store(&self, store: &Store) -> Result<(), NoRoom> {
-        (0..Self::ATTEMPTS).find_map(|_| self.attempt(store)).ok_or(NoRoom)
+        persist(|| self.attempt(store))
     }
 
     fn attempt(&self, store: &Store) -> Option<()> {

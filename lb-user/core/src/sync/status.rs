@@ -39,7 +39,7 @@ pub enum PeerState {
 }
 
 impl PeerState {
-    pub fn is_connected(self) -> bool {
+    pub(super) fn is_connected(self) -> bool {
         matches!(self, Self::Copying | Self::Synced)
     }
 

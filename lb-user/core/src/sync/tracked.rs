@@ -8,6 +8,7 @@ use lb_common::{
 use super::{
     NoRoom, Occasion, Store,
     local::{LocalLane, LocalService, Naming},
+    persist,
     wire::TrackedFlow,
 };
 use crate::time::Now;
@@ -50,11 +51,8 @@ pub(super) struct Import<'a> {
 }
 
 impl Import<'_> {
-    /// A packet that writes the cell meanwhile makes an attempt fail.
-    const ATTEMPTS: usize = 3;
-
     pub fn store(&self, store: &Store) -> Result<(), NoRoom> {
-        (0..Self::ATTEMPTS).find_map(|_| self.attempt(store)).ok_or(NoRoom)
+        persist(|| self.attempt(store))
     }
 
     /// Whether it has seen nothing but SYNs, as a flood's have.

@@ -7,7 +7,7 @@ use std::{net::IpAddr, sync::Arc};
 
 use anyhow::{Context, Result};
 use futures_util::StreamExt;
-use lb_core::network::Network;
+use lb_core::{config::Config, network::Network};
 use rtnetlink::MulticastGroup::*;
 use rustc_hash::FxHashSet;
 use survey::{Stale, Survey};
@@ -20,18 +20,26 @@ use super::netlink::{
     nexthops::{NexthopEvents, Nexthops},
     queries::Netlink,
 };
+use crate::runtime::task::Worker;
 
 /// Reports beyond these are lost, and made again by the next packet that is too big.
 const WAITING_REPORTS: usize = 1024;
 
 #[derive(Clone, Default)]
 pub struct Wanted {
-    pub backends: FxHashSet<IpAddr>,
+    backends: FxHashSet<IpAddr>,
     /// The interfaces by which NAT's replies may leave. With any, all routes are wanted.
-    pub reply_interfaces: Vec<String>,
+    reply_interfaces: Vec<String>,
 }
 
 impl Wanted {
+    pub fn add(&mut self, config: &Config, backends: impl IntoIterator<Item = IpAddr>) {
+        self.backends.extend(backends);
+        if config.has_nat() {
+            self.reply_interfaces.extend(config.interfaces.iter().map(|name| name.value.clone()));
+        }
+    }
+
     fn routes(&self) -> bool {
         !self.reply_interfaces.is_empty()
     }
@@ -53,19 +61,27 @@ pub struct Watcher {
     wanted: watch::Sender<Wanted>,
     pictures: watch::Receiver<Arc<Network>>,
     task: JoinHandle<Result<()>>,
+    _thread: Worker,
 }
 
 impl Watcher {
     /// Returns with the first picture, which has no backends in it.
     pub async fn start() -> Result<(Self, Arc<Network>)> {
-        // On the probes' thread, each of thousands of questions would wait behind all of them.
-        let mut builder = tokio::runtime::Builder::new_multi_thread();
-        let runtime = builder.worker_threads(1).thread_name("network").enable_all().build()?;
-        // It serves until the process ends, and async code may not drop a runtime.
-        Box::leak(Box::new(runtime)).spawn(Self::start_here()).await?
+        // On a shared thread, each of thousands of questions would wait behind all other tasks.
+        let thread = Worker::start("network")?;
+        let (publish, mut pictures) = watch::channel(Arc::default());
+        let (wanted, wishes) = watch::channel(Wanted::default());
+        let (reports, reported) = mpsc::channel(WAITING_REPORTS);
+        let mut task = thread.runtime.spawn(Self::survey(wishes, reported, publish));
+        let first = next_picture(&mut pictures, &mut task).await?;
+        Ok((Self { reports: PathReports(reports), wanted, pictures, task, _thread: thread }, first))
     }
 
-    async fn start_here() -> Result<(Self, Arc<Network>)> {
+    async fn survey(
+        wishes: watch::Receiver<Wanted>,
+        reported: mpsc::Receiver<(IpAddr, u16)>,
+        publish: watch::Sender<Arc<Network>>,
+    ) -> Result<()> {
         // Two sockets, so that a flood of events cannot crowd out an answer.
         let (questions, handle, _) = rtnetlink::new_connection().context("cannot open netlink")?;
         let groups =
@@ -81,13 +97,9 @@ impl Watcher {
             network: Network::default(),
         };
         survey.refresh(&Wanted::default(), Stale::Routes).await?;
-        let first = Arc::new(survey.network.clone());
-        let (publish, pictures) = watch::channel(first.clone());
-        let (wanted, wishes) = watch::channel(Wanted::default());
+        publish.send_replace(Arc::new(survey.network.clone()));
         let events = events.map(|(message, _)| message.payload);
-        let (reports, reported) = mpsc::channel(WAITING_REPORTS);
-        let task = tokio::spawn(survey.run(events, nexthop_events, wishes, reported, publish));
-        Ok((Self { reports: PathReports(reports), wanted, pictures, task }, first))
+        survey.run(events, nexthop_events, wishes, reported, publish).await
     }
 
     pub fn path_reports(&self) -> PathReports {
@@ -112,9 +124,16 @@ impl Watcher {
 
     /// The next picture that differs. Safe to cancel.
     pub async fn changed(&mut self) -> Result<Arc<Network>> {
-        if self.pictures.changed().await.is_err() {
-            (&mut self.task).await??;
-        }
-        Ok(self.pictures.borrow_and_update().clone())
+        next_picture(&mut self.pictures, &mut self.task).await
     }
+}
+
+async fn next_picture(
+    pictures: &mut watch::Receiver<Arc<Network>>,
+    task: &mut JoinHandle<Result<()>>,
+) -> Result<Arc<Network>> {
+    if pictures.changed().await.is_err() {
+        task.await??;
+    }
+    Ok(pictures.borrow_and_update().clone())
 }

@@ -6,7 +6,7 @@ use rustls_pki_types::{CertificateDer, ServerName, pem::PemObject};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::config::{
-    Result, Tls, Trust, limits,
+    Result, Tls, Trust, limits, split_port,
     syntax::{Table, Value, files::read_named},
 };
 
@@ -16,7 +16,7 @@ const EXAMPLE: &str = "a name that the certificate is for, such as \"www.example
 pub(crate) fn read(table: Table, service: IpAddr) -> Result<Tls> {
     let server_name = match (table.get("server_name"), table.get("host")) {
         (Some(name), _) => checked(name, name.nonempty_text(EXAMPLE)?)?,
-        (None, Some(host)) => checked(host, without_port(host.nonempty_text(EXAMPLE)?))?,
+        (None, Some(host)) => checked(host, split_port(host.nonempty_text(EXAMPLE)?).0)?,
         (None, None) => service.to_string(),
     };
     let trust = match (table.get_or("verify", true, Value::boolean)?, table.get("ca_file")) {
@@ -26,11 +26,6 @@ pub(crate) fn read(table: Table, service: IpAddr) -> Result<Tls> {
         (false, Some(file)) => return Err(file.error("contradicts verify = false; remove one")),
     };
     Ok(Tls { server_name, trust })
-}
-
-fn without_port(host: &str) -> &str {
-    let name = host.rsplit_once(':').filter(|_| !host.ends_with(']')).map_or(host, |parts| parts.0);
-    name.trim_matches(['[', ']'])
 }
 
 fn checked(value: Value, name: &str) -> Result<String> {
