@@ -1,8 +1,11 @@
 //! Which certificates a check accepts.
 
-use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
+use std::{
+    fs, io,
+    sync::{Arc, LazyLock, Mutex, PoisonError, Weak},
+};
 
-use lb_core::config::Trust;
+use lb_core::config::{Trust, pem};
 use rustc_hash::FxHashMap;
 use rustls::{
     CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
@@ -14,7 +17,7 @@ use rustls::{
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::ParsedCertificate,
 };
-use rustls_native_certs::{ErrorKind, load_certs_from_paths, load_native_certs};
+use rustls_native_certs::{ErrorKind, load_native_certs};
 
 use super::failure::Failure;
 use crate::secrets::provider;
@@ -50,23 +53,31 @@ impl Verifier {
 }
 
 fn read_roots(trust: &Trust) -> Result<Option<Roots>, Failure> {
-    let (found, lack) = match trust {
+    let is_shortage = |error: &io::Error| Failure::from(error) == Failure::Inconclusive;
+    let (certificates, lack) = match trust {
         Trust::Anyone => return Ok(None),
-        Trust::System => (load_native_certs(), "this host trusts no CA; set ca_file"),
-        Trust::File { path, .. } => {
-            (load_certs_from_paths(Some(path), None), "ca_file has no usable certificate")
+        Trust::System => {
+            let found = load_native_certs();
+            let mut kinds = found.errors.iter().map(|error| &error.kind);
+            if kinds.any(|it| matches!(it, ErrorKind::Io { inner, .. } if is_shortage(inner))) {
+                return Err(Failure::Inconclusive);
+            }
+            (found.certs, "this host trusts no CA; set ca_file")
         }
+        Trust::File { path, .. } => match fs::read(path) {
+            Err(error) if is_shortage(&error) => return Err(Failure::Inconclusive),
+            file => {
+                let found = file.ok().and_then(|file| pem::decode(&file).ok());
+                (found.unwrap_or_default(), "ca_file has no usable certificate")
+            }
+        },
     };
-    let is_shortage = |kind: &ErrorKind| matches!(kind, ErrorKind::Io { inner, .. } if Failure::from(inner) == Failure::Inconclusive);
-    if found.errors.iter().any(|error| is_shortage(&error.kind)) {
-        return Err(Failure::Inconclusive);
-    }
     let mut anchors = RootCertStore::empty();
-    anchors.add_parsable_certificates(found.certs.iter().cloned());
+    anchors.add_parsable_certificates(certificates.iter().cloned());
     if anchors.is_empty() {
         return Err(Failure::Backend(lack.into()));
     }
-    Ok(Some(Roots { anchors, certificates: found.certs }))
+    Ok(Some(Roots { anchors, certificates }))
 }
 
 impl ServerCertVerifier for Verifier {

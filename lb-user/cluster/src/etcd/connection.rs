@@ -9,14 +9,14 @@ use hyper::{
     http::uri::PathAndQuery,
 };
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use lb_core::config::{ClusterConfig, EtcdEndpoint, password};
+use lb_core::config::{ClusterConfig, EtcdEndpoint, password, pem};
 use prost::Message;
 use rustls::{
     ClientConfig, RootCertStore,
     crypto::ring,
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
+    pki_types::{ServerName, pem::PemObject},
 };
-use rustls_native_certs::{load_certs_from_paths, load_native_certs};
+use rustls_native_certs::load_native_certs;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -131,13 +131,17 @@ fn explain(status: Status) -> anyhow::Error {
     }
 }
 
+fn read_pem<T: PemObject>(file: &Path) -> Result<Vec<T>> {
+    Ok(pem::decode(&fs::read(file)?)?)
+}
+
 fn tls(config: &ClusterConfig) -> Result<Arc<ClientConfig>> {
     let found = match &config.ca_file {
-        Some(file) => load_certs_from_paths(Some(file), None),
-        None => load_native_certs(),
+        Some(file) => read_pem(file).context("cannot read ca_file")?,
+        None => load_native_certs().certs,
     };
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(found.certs);
+    roots.add_parsable_certificates(found);
     ensure!(!roots.is_empty(), "there is no certificate to trust; check ca_file");
 
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs no build tools")]
@@ -147,9 +151,10 @@ fn tls(config: &ClusterConfig) -> Result<Arc<ClientConfig>> {
     let mut tls = match &config.certificate {
         None => builder.with_no_client_auth(),
         Some((chain, key)) => {
-            let chain = CertificateDer::pem_file_iter(chain).and_then(Iterator::collect);
+            let chain = read_pem(chain);
             // The parser's own message may quote the key.
-            let key = PrivateKeyDer::from_pem_file(key).ok().context("cannot read key_file")?;
+            let key = read_pem(key).ok().and_then(|keys| keys.into_iter().next());
+            let key = key.context("cannot read key_file")?;
             builder
                 .with_client_auth_cert(chain.context("cannot read cert_file")?, key)
                 .context("cannot use cert_file with key_file")?

@@ -7,6 +7,7 @@ mod error;
 pub mod limits;
 mod model;
 pub mod password;
+pub mod pem;
 mod service;
 mod shared;
 mod syntax;

@@ -69,7 +69,8 @@ fn certificates_are_verified_unless_the_file_says_otherwise() -> Result<()> {
     ];
     let turnout = start_expecting(&lab, &cases)?;
 
-    lab.balancer.write("/run/lab/other.pem", other.pem() + &ours.pem())?;
+    let bundle = format!("\u{feff}{}{}", ours.pem(), other.pem()).replace('\n', "\r\n");
+    lab.balancer.write("/run/lab/other.pem", bundle)?;
     turnout.run("reload")?;
     expect(&turnout, 0, "web-1", "up")
 }

@@ -18,10 +18,10 @@ fn only_those_that_etcd_trusts_get_in() -> Result<()> {
     let mut params = CertificateParams::new([server.address.v4.to_string()])?;
     params.distinguished_name.push(DnType::CommonName, "nobody");
     let certificate = params.signed_by(&key, &ours)?.pem();
-    for node in [&server, node] {
-        node.write("/run/lab/ca.pem", ours.pem())?;
-        node.write("/run/lab/cert.pem", &certificate)?;
-        node.write("/run/lab/key.pem", key.serialize_pem())?;
+    for (node, mark) in [(&server, ""), (node, "\u{feff}")] {
+        node.write("/run/lab/ca.pem", format!("{mark}{}", ours.pem()))?;
+        node.write("/run/lab/cert.pem", format!("{mark}{certificate}"))?;
+        node.write("/run/lab/key.pem", format!("{mark}{}", key.serialize_pem()))?;
     }
     node.write("/run/lab/other.pem", authority("other")?.pem())?;
     node.write("/run/lab/password", "\u{feff}open sesame\r\n")?;

@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
-use rustls_pki_types::{CertificateDer, ServerName, pem::PemObject};
+use rustls_pki_types::{CertificateDer, ServerName};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::config::{
-    Result, Tls, Trust, limits, split_port,
+    Result, Tls, Trust, limits, pem, split_port,
     syntax::{Table, Value, files::read_named},
 };
 
@@ -43,7 +43,7 @@ fn read_ca_file(value: Value) -> Result<Trust> {
     if bytes.len() > limit {
         return Err(value.error(format!("is over the limit of {} MiB; {REMEDY}", limit >> 20)));
     }
-    match CertificateDer::pem_slice_iter(&bytes).collect::<Result<Vec<_>, _>>() {
+    match pem::decode::<CertificateDer>(&bytes) {
         Ok(all) if !all.is_empty() => Ok(Trust::File { path, digest: xxh3_64(&bytes) }),
         Ok(_) => Err(value.error(format!("holds no certificate; {REMEDY}"))),
         Err(_) => Err(value.error(format!("is damaged; {REMEDY}"))),

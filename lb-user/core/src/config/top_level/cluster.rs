@@ -11,7 +11,7 @@ use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use serde::{Deserialize, Serialize};
 
 use crate::config::{
-    Files, Result, limits, password,
+    Files, Result, limits, password, pem,
     syntax::{
         Table, Value, address,
         files::{Reader, read_named},
@@ -162,7 +162,7 @@ fn read_endpoint(value: Value, is_tls_by_default: bool) -> Result<EtcdEndpoint> 
 /// Only the path is kept, so that a renewed certificate takes no restart.
 fn read_pem<T: PemObject>(value: Value) -> Result<PathBuf> {
     match read_named(value, limits::CA_BYTES)? {
-        (_, Some(bytes)) if T::from_pem_slice(&bytes).is_err() => Err(value.error(
+        (_, Some(bytes)) if pem::decode::<T>(&bytes).unwrap_or_default().is_empty() => Err(value.error(
             "does not hold what this key needs; name a file of -----BEGIN ...----- blocks, with \
              certificates for ca_file and cert_file, and an unencrypted key for key_file",
         )),
