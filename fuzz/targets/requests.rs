@@ -1,7 +1,7 @@
 //! The control socket's requests that carry more than a name are answered or refused.
 #![no_main]
 
-mod host;
+mod nat_table;
 
 use std::sync::Arc;
 
@@ -44,7 +44,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         return;
     }
     let blueprint = Arc::new(Blueprint::new(config::parse(FILE).unwrap(), None));
-    let nat = host::NatTable::for_config(&blueprint.config);
+    let nat = nat_table::NatTable::for_config(&blueprint.config);
     let mut host = Offline::start(&blueprint, World::default(), Zeroable::zeroed());
     let (balancer, world, tables) = (&host.balancer, &host.world, nat.tables(&host.world));
 

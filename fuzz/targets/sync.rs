@@ -1,7 +1,7 @@
 //! Whatever a peer sends is read or refused, and a balancer that follows it stays whole.
 #![no_main]
 
-mod host;
+mod nat_table;
 
 use std::sync::Arc;
 
@@ -37,7 +37,7 @@ backends = '10.0.0.1'";
 // Each message follows a byte with its length.
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let blueprint = Arc::new(Blueprint::new(config::parse(FILE).unwrap(), None));
-    let nat = host::NatTable::for_config(&blueprint.config);
+    let nat = nat_table::NatTable::for_config(&blueprint.config);
     let peer = ([10, 9, 0, 1], 7400).into();
     let mut host = Offline::start(&blueprint, World::default(), Zeroable::zeroed());
     let mut exchange = Exchange::new(0, &host.balancer, true, host.world.moment());

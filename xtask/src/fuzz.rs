@@ -7,7 +7,7 @@ use xtask::{cargo, host, setup};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A file in fuzz/targets, without its ending [default: all]
+    /// A binary that fuzz/Cargo.toml lists [default: all]
     target: Option<String>,
     /// For each target
     #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
