@@ -1,5 +1,7 @@
 //! A lane is one protocol of one service: its table of slots, and its backends.
 
+use core::hint::cold_path;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::{BLOCK_ALIGN, Backend, Directory, Image, Line, Number};
@@ -15,7 +17,8 @@ use crate::{
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(8))]
 pub struct Lane {
-    /// Other lanes may have the same.
+    /// Other lanes may have the same. A settled slot holds its backend's number. Values from
+    /// `backends` on stand for the unsettled [`Slot`]s in the palette, which follows the slots.
     pub slots: Line,
     /// The [`Backend`] of [`Number::NONE`]. The others follow it.
     pub records: Line,
@@ -117,8 +120,12 @@ impl Lane {
 
     #[inline(always)]
     pub fn slot(&self, image: &impl Image, index: u32) -> Option<Slot> {
-        let word = image.far(self.word_offset(index))?;
-        Some(Slot(self.part_of(word, index) | self.always))
+        let mut slot = self.part_of(image.far(self.word_offset(index))?, index);
+        if let Some(nth) = slot.checked_sub(self.backends.into()) {
+            cold_path();
+            slot = image.far(self.word_offset(self.size) + 4 + u64::from(nth) * 4)?;
+        }
+        Some(Slot(slot | self.always))
     }
 
     /// The backend of a simple lane's slot.
@@ -185,7 +192,7 @@ impl Lane {
     }
 }
 
-/// A settled slot is only its backend's number, so it may be stored in fewer bits.
+/// A settled slot is only its backend's number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Slot(pub u32);
 

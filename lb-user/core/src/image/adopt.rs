@@ -53,7 +53,7 @@ fn service(bytes: &[u8], manifest: &Block) -> Option<ServiceState> {
     let is_member = |number: &Number| number.index() < member_count;
 
     // Every lane holds the same table.
-    let slots = lanes.first()?.slots.lane(table_size)?;
+    let slots = lanes.first()?.slots.lane(table_size, &state)?;
     let table =
         (0..table_size).map(|slot| Some(slots.slot(&bytes, slot)?.current()).filter(is_member));
     state.table = table.collect::<Option<Vec<_>>>()?.into();

@@ -97,20 +97,25 @@ impl Retired {
 /// Whether an image of this size is not wasteful, and has room to change any one service even if
 /// no lanes shared anything.
 pub fn suits(size: u64, balancer: &Balancer) -> bool {
-    let largest = balancer.services.iter().map(|service| service::estimate(service)).max();
-    (need(balancer) + largest.unwrap_or(0)..=4 * size_for(balancer)).contains(&size)
+    let (all, largest) = need(balancer);
+    (all + largest..=4 * with_room(all)).contains(&size)
 }
 
-fn need(balancer: &Balancer) -> u64 {
-    let services: u64 = balancer.services.iter().map(|service| service::estimate(service)).sum();
-    services + balancer.blueprint.index.size() + way_back::size(&balancer.way_back)
+/// In all, and for the largest service.
+fn need(balancer: &Balancer) -> (u64, u64) {
+    let rest = balancer.blueprint.index.size() + way_back::size(&balancer.way_back);
+    let services = balancer.services.iter().map(|service| service::estimate(service));
+    services.fold((rest, 0), |(all, largest), one| (all + one, largest.max(one)))
 }
 
 /// A size for an image that holds `balancer`, with room for slots to start moving without the
 /// wait for a larger one.
 pub fn size_for(balancer: &Balancer) -> u64 {
+    with_room(need(balancer).0)
+}
+
+fn with_room(used: u64) -> u64 {
     const MIB: u64 = 1 << 20;
-    let used = need(balancer);
     let size = (used + used / 2 + (16 * used).min(32 * MIB)).next_multiple_of(MIB);
     if size <= PAGE { size.next_power_of_two() } else { (NEAR + size).next_multiple_of(PAGE) }
 }

@@ -20,7 +20,7 @@ use super::{
     put,
     schedule::ScheduleTables,
     server_ids::IdTable,
-    slots::{self, SlotLayout},
+    slots::{Encoding, SlotLayout},
     space::{Reach, Space},
 };
 use crate::{
@@ -68,10 +68,7 @@ pub(super) fn estimate(service: &Service) -> u64 {
     let state = &service.state;
     let lane = |lane: &LaneState| {
         let records = state.members.len() * size_of::<Backend>() + 2 * BLOCK_ALIGN as usize;
-        // At least a byte a slot, as the room for them to move in follows from this.
-        (state.table.len() << slots::shift(state, lane).saturating_sub(3))
-            + records
-            + size_of_val(&*lane.unsettled)
+        Encoding::new(state, lane).generous_size() + records + size_of_val(&*lane.unsettled)
     };
     let lines = state.members.len() + service.config.listens.len();
     (state.lanes.iter().map(lane).sum::<usize>() + lines * MANIFEST_LINE) as u64
@@ -96,9 +93,10 @@ impl<'a> ServiceBlock<'a> {
         let state = &self.service.state;
         let (mut layouts, mut pieces, mut clocks_length) = (Vec::new(), Vec::new(), 0);
         for lane in &state.lanes {
-            let words = slots::encode(state, lane);
+            let encoding = Encoding::new(state, lane);
+            let words = encoding.words();
             let piece = store.place(bytes, space, bytemuck::cast_slice(&words), Reach::Far)?;
-            let slots = SlotLayout { offset: piece.0, shift: slots::shift(state, lane) };
+            let slots = SlotLayout { offset: piece.0, shift: encoding.shift() };
             let unsettled_count = lane.unsettled.len();
             layouts.push(LaneLayout { slots, unsettled: clocks_length, unsettled_count });
             pieces.push(piece);
@@ -123,7 +121,8 @@ impl<'a> ServiceBlock<'a> {
         let mut lanes = Vec::new();
         for (lane_state, layout) in state.lanes.iter().zip(layouts) {
             put(bytes, own.start + layout.unsettled, &lane_state.unsettled);
-            let lane = self.lane(lane_state, layout.slots.lane(table_size).expect("it is new"));
+            let lane =
+                self.lane(lane_state, layout.slots.lane(table_size, state).expect("it is new"));
             let (protocol, mut contents) = (lane_state.protocol, Vec::new());
             if lane.has_extras() {
                 let start = block.start + schedule_start;
@@ -195,7 +194,6 @@ impl<'a> ServiceBlock<'a> {
             id: state.id,
             life,
             counters: self.service.state.counters(),
-            backends: self.service.state.members.len() as u16,
             epoch_shift,
             header_length: if state.protocol == Protocol::Tcp { 20 } else { 8 },
             protocol: state.protocol.number(),

@@ -50,6 +50,25 @@ impl Owners {
         }
     }
 
+    /// In `1 << shift` bits each, the first lowest. The last word holds what is left over, if anything.
+    pub fn packed(&self, shift: u8) -> Vec<u32> {
+        fn by_shift<T: Copy + Into<u32>>(table: &[T], shift: u8) -> Vec<u32> {
+            let packers = [
+                pack::<T, 32>,
+                pack::<T, 16>,
+                pack::<T, 8>,
+                pack::<T, 4>,
+                pack::<T, 2>,
+                pack::<T, 1>,
+            ];
+            packers[usize::from(shift)](table)
+        }
+        match &*self.0 {
+            Packed::Bytes(bytes) => by_shift(bytes, shift),
+            Packed::Words(words) => by_shift(words, shift),
+        }
+    }
+
     /// In order, the slots that have another owner in `other`.
     pub fn differences(&self, other: &Self) -> Vec<usize> {
         fn between<T: PartialEq>(one: &[T], other: &[T]) -> Vec<usize> {
@@ -79,6 +98,16 @@ impl Owners {
             Packed::Words(words) => (&[], bytemuck::cast_slice(words)),
         }
     }
+}
+
+/// `N` slots to a word.
+fn pack<T: Copy + Into<u32>, const N: usize>(table: &[T]) -> Vec<u32> {
+    let word = |slots: &[T]| {
+        let placed = slots.iter().enumerate().map(|(nth, it)| (*it).into() << (nth * 32 / N));
+        placed.fold(0, |word, slot| word | slot)
+    };
+    let (whole, rest) = table.as_chunks::<N>();
+    whole.iter().map(|slots| word(slots)).chain([word(rest)]).collect()
 }
 
 impl From<Vec<Number>> for Owners {

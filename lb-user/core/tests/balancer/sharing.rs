@@ -3,7 +3,10 @@
 use std::net::IpAddr;
 
 use fastrand::Rng;
-use lb_common::{flow::Segment, image::Number};
+use lb_common::{
+    flow::Segment,
+    image::{Lane, Number},
+};
 use lb_core::config::Protocol;
 
 use crate::rig::{Rig, Tuple};
@@ -50,6 +53,46 @@ fn slots_of_every_width_read_back() {
         let owners = (0..lane.size).map(|slot| lane.owner(&image, slot).unwrap());
         assert!(owners.eq(rig.state().table.iter()), "{backends} backends");
     }
+}
+
+/// Without UDP, and with these weights.
+fn weighted(weights: &[u16], table_size: u32) -> String {
+    let backend = |(nth, weight): (usize, &u16)| {
+        format!("{{ address = '10.0.{}.{}', weight = {weight} }},", nth / 200, nth % 200 + 1)
+    };
+    format!(
+        "[service.s]\nlisten = '192.0.2.1:53'\nforward = 'ipip'\ntable_size = {table_size}\nbackends = [{}]",
+        String::from_iter(weights.iter().enumerate().map(backend))
+    )
+}
+
+fn tcp_lane(rig: &Rig) -> Lane {
+    rig.lane(Tuple { protocol: Protocol::Tcp, ..to(0, 1) }).unwrap()
+}
+
+#[test]
+fn moving_slots_of_every_width_read_back() {
+    let (mut random, mut shifts) = (Rng::with_seed(2), Vec::new());
+    for (backends, size) in [(2, 31), (3, 31), (10, 1031), (100, 1031), (2000, 262_147)] {
+        let mut weights = || Vec::from_iter((0..backends).map(|_| random.u16(1..10).pow(3)));
+        let mut rig = Rig::new(&weighted(&weights(), size));
+        let before = rig.state().table.clone();
+        rig.reload(&weighted(&weights(), size));
+        let (lane, image) = (tcp_lane(&rig), rig.image());
+        let slots = (0..size).map(|slot| lane.slot(&image, slot).unwrap());
+        let read = slots.map(|slot| (slot.previous(), slot.current()));
+        assert!(read.eq(before.iter().zip(rig.state().table.iter())), "{backends} backends");
+        shifts.push(lane.slot_shift);
+    }
+    assert_eq!(shifts, [1, 2, 3, 4, 5]);
+}
+
+#[test]
+fn a_drain_does_not_widen_a_table() {
+    let mut rig = Rig::new(&weighted(&[1; 100], 65537));
+    rig.set_drained([10, 0, 0, 1].into(), true);
+    assert!(!rig.is_settled());
+    assert_eq!(tcp_lane(&rig).slot_shift, 3);
 }
 
 #[test]
