@@ -89,20 +89,17 @@ impl DataPlane {
         self.loaded.rebuild_ladders();
     }
 
-    /// Puts a change of state in force, all or nothing.
-    pub fn publish(&mut self, change: &Change) -> Result<()> {
-        if self.loaded.try_publish(change.balancer, &self.kernel) {
-            Ok(())
-        } else {
-            self.rebuild(change)
-        }
+    /// Puts a change of state in force at once, unless that takes a [`DataPlane::rebuild`].
+    #[must_use]
+    pub fn try_publish(&mut self, balancer: &Balancer) -> bool {
+        self.loaded.try_publish(balancer, &self.kernel)
     }
 
-    /// The same for one that adds or removes backends, which may need more counters.
+    /// Either way, for a change that adds or removes backends, which may need more counters.
     pub fn change_backends(&mut self, before: &Balancer, change: &Change) -> Result<()> {
         self.clear_new_columns(before, change.balancer);
-        if self.shared().suit(change.balancer) {
-            self.publish(change)
+        if self.shared().suit(change.balancer) && self.try_publish(change.balancer) {
+            Ok(())
         } else {
             self.rebuild(change)
         }
@@ -125,7 +122,8 @@ impl DataPlane {
         self.shared().counters.clear(columns_of(after).new_since(&columns_of(before)));
     }
 
-    fn rebuild(&mut self, change: &Change) -> Result<()> {
+    /// Puts a change in force with new maps and a new program, all or nothing.
+    pub fn rebuild(&mut self, change: &Change) -> Result<()> {
         self.capture = None;
         self.loaded.maps.image.let_go_of_pages();
         let before = Some(&self.loaded.maps);

@@ -220,6 +220,17 @@ impl LaneState {
         self.unconfirmed.unwrap_or(due)
     }
 
+    /// Has the clocks that have started since `before` wait for the next prompt step, and returns
+    /// whether there are any.
+    pub(super) fn await_confirmation(&mut self, before: &Self) -> bool {
+        let latest = |lane: &Self| lane.unsettled.iter().map(Unsettled::since).max();
+        let has_new_clocks = latest(self) > latest(before);
+        if has_new_clocks {
+            self.unconfirmed.get_or_insert(latest(before).unwrap_or(Moment(1)));
+        }
+        has_new_clocks
+    }
+
     /// A lane that records every flow has nothing to dispute.
     fn disputes(&self) -> &Accord {
         if self.recording == Recording::Always { &Accord::Alone } else { &self.accord }

@@ -122,6 +122,23 @@ impl Balancer {
         next
     }
 
+    /// This step from `before`, for when it turns out that it cannot come into force at once. The
+    /// clocks that it starts then start again at the next.
+    #[must_use]
+    pub fn delayed(mut self, before: &Self, now: Now) -> Self {
+        for (service, old) in self.services.iter_mut().zip(&before.services) {
+            if !Arc::ptr_eq(service, old) {
+                let service = Arc::make_mut(service);
+                for (lane, old) in service.state.lanes.iter_mut().zip(&old.state.lanes) {
+                    if lane.await_confirmation(old) {
+                        service.due = now.moment;
+                    }
+                }
+            }
+        }
+        self
+    }
+
     /// By service, whether it is due and has its turn. A slow start may fall due in all of them at
     /// once, and one switch for all would hold up verdicts and need a second image.
     fn turns(&self, now: Now) -> Vec<bool> {

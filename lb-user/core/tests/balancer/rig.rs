@@ -116,10 +116,14 @@ impl Rig {
     }
 
     pub fn set_drained(&mut self, backend: IpAddr, drained: bool) {
+        self.offline.commit(self.drained(backend, drained));
+    }
+
+    pub fn drained(&self, backend: IpAddr, drained: bool) -> Balancer {
         let selection = Selection { backends: vec![backend.to_string()], service: None };
         let backends = self.balancer.select(&selection, false).unwrap();
         let next = self.balancer.with_drained(&backends, drained, self.world.moment());
-        self.offline.commit(self.stepped(&next, Scope::Deadlines));
+        self.stepped(&next, Scope::Deadlines)
     }
 
     pub fn follow_peers(&mut self, news: &PeerNews) {

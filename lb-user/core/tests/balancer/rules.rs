@@ -59,6 +59,18 @@ fn a_clock_starts_only_once_a_slow_reload_is_in_force() {
 }
 
 #[test]
+fn so_does_that_of_a_drain_which_needs_a_larger_image() {
+    let mut rig = Rig::new(&file("'10.0.0.1', '10.0.0.2'", ""));
+    let before = send_all(&rig, 0..50, Data);
+    let next = rig.drained(A, true).delayed(&rig.balancer, rig.world.moment());
+    rig.commit(next);
+    rig.world.now += 20 * MINUTE * u64::from(lb_core::simulate::HZ.0);
+    rig.wait(14 * MINUTE);
+    assert!(before.contains(&A));
+    assert_eq!(send_all(&rig, 0..50, Data), before);
+}
+
+#[test]
 fn each_kind_of_flood_leaves_a_quarter_for_the_other() {
     let rig = moving("");
     assert_eq!(send_all(&rig, 0..8, Syn), [B, B, B, B, B, B, A, A]);

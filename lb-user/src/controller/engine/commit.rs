@@ -37,12 +37,16 @@ impl Engine {
         }
     }
 
-    pub(super) fn commit(&mut self, next: Balancer) -> Result<()> {
-        if !next.is_same(&self.balancer) {
-            let network = &self.monitor.network;
-            self.data_plane.publish(&Change { balancer: &next, network, force: false })?;
-            self.accept(next);
+    pub(super) fn commit(&mut self, mut next: Balancer) -> Result<()> {
+        if next.is_same(&self.balancer) {
+            return Ok(());
         }
+        if !self.data_plane.try_publish(&next) {
+            next = next.delayed(&self.balancer, self.kernel.now()?);
+            let network = &self.monitor.network;
+            self.data_plane.rebuild(&Change { balancer: &next, network, force: false })?;
+        }
+        self.accept(next);
         Ok(())
     }
 
