@@ -53,12 +53,13 @@ pub fn follow(
     cold_path();
     let header = image.header()?;
     let place = Place::of(&packet.flow(), lane.id, header, header.bucket_mask);
-    let known = look_up(image, lane, slot, place, || packet.segment(lane.protocol), tracker);
-    if known.is_none() {
+    let segment = packet.segment(lane.protocol);
+    // These mostly write. Asked for now, the details come in the same wait as the bucket.
+    if matches!(segment, Segment::Syn | Segment::Close) && records(lane, slot) {
         cold_path();
-        place.fetch_details(tracker.details(place.bucket)?);
+        place.fetch_details(tracker.bucket(place.bucket)?, tracker.details(place.bucket)?);
     }
-    known
+    look_up(image, lane, slot, place, segment, tracker)
 }
 
 #[inline(always)]
@@ -67,21 +68,18 @@ fn look_up(
     lane: &Lane,
     slot: Slot,
     place: Place,
-    segment: impl Fn() -> Segment,
+    segment: Segment,
     tracker: &impl Tracker,
 ) -> Option<Number> {
     let bucket = tracker.bucket(place.bucket)?;
     let Some((_, entry)) = place.find(bucket) else {
         // Such a SYN can do without an entry: its flow is on `previous`, and its ACK will make one.
         let can_wait = || {
-            !slot.is_moving()
-                && !lane.schedules()
-                && segment() == Segment::Syn
-                && is_flooded(bucket)
+            !slot.is_moving() && !lane.schedules() && segment == Segment::Syn && is_flooded(bucket)
         };
         return (!records(lane, slot) || can_wait()).then_some(slot.current());
     };
-    usually(matches!(segment(), Segment::Data | Segment::Datagram))?;
+    usually(matches!(segment, Segment::Data | Segment::Datagram))?;
     usually(entry.is_fresh(Stamp::at(tracker.now(), lane.epoch_shift)))?;
     usually(uncut_backend(image, lane, entry).is_some()).map(|()| entry.number())
 }
@@ -123,7 +121,7 @@ fn track<I: Image>(
             return Some(slot.current());
         }
         let place = Place::of(flow, lane.id, header, header.bucket_mask);
-        if let known @ Some(_) = look_up(image, lane, slot, place, || steering.segment, tracker) {
+        if let known @ Some(_) = look_up(image, lane, slot, place, steering.segment, tracker) {
             return known;
         }
         let key = FlowKey::new(flow, lane.id, steering.index);

@@ -47,7 +47,12 @@ impl Place {
 
     /// Reads the lines that a write most likely needs, so that the processor waits for all at once.
     #[inline(always)]
-    pub fn fetch_details(&self, details: &Details) {
+    pub fn fetch_details(&self, bucket: &Bucket, details: &Details) {
+        // Nothing is written in a flood. The processor guesses this branch without the bucket, but
+        // only gets as far if little else waits for that, so `is_flooded` would be too long.
+        if Entry::count_weak(bucket.iter().map(|word| Entry(word.load()))) >= SHARE {
+            return;
+        }
         let key = CELLS + self.home as usize % CELLS * FlowKey::WORDS;
         for word in [0, key, key + FlowKey::WORDS - 1] {
             details[word].load();

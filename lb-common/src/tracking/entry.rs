@@ -116,6 +116,11 @@ impl Entry {
     }
 
     #[inline(always)]
+    pub(super) fn count_weak(entries: impl Iterator<Item = Self>) -> u32 {
+        (entries.map(|entry| entry.0 & WEAK).sum::<u64>() / WEAK) as u32
+    }
+
+    #[inline(always)]
     pub(super) fn busy(self) -> Self {
         Self(self.0 | BUSY)
     }
