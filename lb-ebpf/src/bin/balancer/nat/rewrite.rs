@@ -10,7 +10,7 @@ use lb_common::{
 use super::options;
 use crate::{
     compose::{Fields, sum_bytes},
-    frame::{ETHERNET, Frame},
+    frame::{Bytes, ETHERNET, Frame},
     maps,
     plain::Plain,
     scratch::Scratch,
@@ -48,13 +48,8 @@ pub fn readdress<P: Plain>(frame: Frame, new: &Flow) -> Option<()> {
     if packet.protocol() == TCP {
         let tcp = ports.at::<18>(0)?;
         tcp.set::<16, _>(moved(tcp.get::<16, _>(), old, new).checksum());
-    } else {
-        let udp = ports.at::<8>(0)?;
-        match udp.get::<6, u16>() {
-            0 if P::FAMILY == Family::V6 => return None,
-            0 => {}
-            checksum => udp.set::<6, _>(moved(checksum, old, new).udp_checksum()),
-        }
+    } else if !move_udp_checksum(ports.at(0)?, old, new) {
+        return None;
     }
     ports.set::<0, _>(new.ports.0);
     rewrite_ip(frame, old, new)
@@ -119,15 +114,22 @@ fn rewrite_tcp(
     Some(())
 }
 
+/// `false` if there is none and one must be made. RFC 768 lets a sender leave it out, but IPv6 does
+/// not (RFC 7915, 4.5).
+#[inline(always)]
+fn move_udp_checksum(udp: Bytes<8>, old: &Flow, new: &Flow) -> bool {
+    let checksum = udp.get::<6, u16>();
+    if checksum != 0 {
+        udp.set::<6, _>(moved(checksum, old, new).udp_checksum());
+    }
+    checksum != 0 || new.family == Family::V4
+}
+
 #[inline(always)]
 fn rewrite_udp(frame: Frame, packet: &Headers, new: &Flow) -> Option<()> {
     let udp = frame.at::<8>(packet.transport() as usize)?;
-    let checksum = udp.get::<6, u16>();
     udp.set::<0, _>(new.ports.0);
-    if checksum != 0 {
-        udp.set::<6, _>(moved(checksum, &packet.flow, new).udp_checksum());
-    } else if new.family == Family::V6 {
-        // RFC 768 lets a sender leave the checksum out, but IPv6 does not (RFC 7915, 4.5).
+    if !move_udp_checksum(udp, &packet.flow, new) {
         let length = packet.payload_length();
         let sum = sum_bytes(frame, packet.transport(), length);
         let pseudo_header = Fields::new(packet.protocol, length as u16).pseudo_header(new);
