@@ -1,5 +1,7 @@
 //! The kinds of work whose cost for each packet is measured.
 
+use std::time::Duration;
+
 use xtask::lab::Family;
 
 use crate::workload::{Payload, Workload};
@@ -11,6 +13,8 @@ pub struct Case {
     pub flows: u32,
     /// In each round.
     pub packets: u32,
+    /// After each round.
+    pub pause: Duration,
     /// Whether a tenth of the backends lose their weight once the flows are open.
     pub moving: bool,
     /// Whether Turnout gets the backends' packets. Katran sees none, and keeps the clients'.
@@ -20,12 +24,21 @@ pub struct Case {
 }
 
 const fn case(name: &'static str, flows: u32, workload: Workload) -> Case {
-    Case { name, workload, flows, packets: 500_000, moving: false, replies: false, bare: false }
+    Case {
+        name,
+        workload,
+        flows,
+        packets: 500_000,
+        pause: Duration::ZERO,
+        moving: false,
+        replies: false,
+        bare: false,
+    }
 }
 
-/// SYNs from new clients, but too few to fill the flow table.
+/// SYNs from new clients, but too few to fill the flow table, or for Katran to stop recording them.
 const fn opening(name: &'static str, workload: Workload) -> Case {
-    Case { packets: 80_000, ..case(name, 0, workload) }
+    Case { packets: 20_000, pause: Duration::from_millis(180), ..case(name, 0, workload) }
 }
 
 const fn with(keys: &'static str) -> Workload {
@@ -47,6 +60,7 @@ const RANDOM: Workload = with("scheduler = 'random'");
 const LEAST_CONN: Workload = with("scheduler = 'least-conn'");
 const TWO_CHOICES: Workload = with("scheduler = 'two-choices'");
 const STICKY: Workload = with("sticky = '10m'");
+const EACH_IN_TURN: &str = "scheduler = 'round-robin'\nidle_timeout = { udp = '0s' }";
 const KEY: &str = "hash = { until = ':' }";
 const REDIS_KEY: &str = "hash = { until = ':' }\nscheduler = 'slots'";
 
@@ -96,6 +110,7 @@ pub const CASES: &[Case] = &[
     case("sticky-million", 1_000_000, STICKY),
     opening("sticky-new", STICKY),
     opening("least-conn-1000-new", Workload { backends: 1000, ..LEAST_CONN }),
+    case("round-robin-each", 1000, Workload { udp: true, ..with(EACH_IN_TURN) }),
     case("key-8", 1000, metrics(KEY, 8)),
     case("key-32", 1000, metrics(KEY, 32)),
     case("key-256", 1000, metrics(KEY, 256)),

@@ -73,6 +73,7 @@ impl Case {
                     )?;
                     times.extend((round >= WARM_UP_ROUNDS).then_some(time));
                 }
+                thread::sleep(self.pause);
             }
             Ok(())
         })?;
