@@ -8,8 +8,6 @@ use crate::{
     headers::{ETHERNET, Wire},
 };
 
-/// The place of the balancer's entry point among its further programs.
-pub const ENTRY_STAGE: u32 = 7;
 /// The most that is kept of a frame.
 pub const SNAP_LENGTH: usize = 10 << 10;
 pub const RING_BYTES: usize = 16 << 20;

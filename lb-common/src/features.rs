@@ -13,6 +13,8 @@ impl Features {
     pub const SCHEDULES: Self = Self(2);
     /// Keys, and QUIC's connection IDs.
     pub const PAYLOADS: Self = Self(4);
+    /// A line for each drop, with `--log debug`.
+    pub const LOGS: Self = Self(8);
 
     #[inline(always)]
     pub fn has(self, all: Self) -> bool {

@@ -6,6 +6,8 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::flow::{Address, Family, Flow};
 
+pub(crate) const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+
 /// The keys of one product.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
@@ -21,7 +23,6 @@ impl Pair {
 /// Breaks up the even steps that a sum of products keeps between neighbouring inputs.
 #[inline(always)]
 pub fn mix(value: u64) -> u64 {
-    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
     (value ^ value >> 32).wrapping_mul(GOLDEN_RATIO)
 }
 

@@ -25,6 +25,7 @@ pub mod quic;
 pub mod schedule;
 pub mod shared;
 pub mod slow;
+pub mod stage;
 pub mod tenure;
 pub mod tracking;
 pub mod tunnel;

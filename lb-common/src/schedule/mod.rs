@@ -108,6 +108,12 @@ impl<'a, I: Image, B: Board> Scheduler<'a, I, B> {
         }
     }
 
+    /// The same where it does not depend on the flow, and else `None`.
+    #[inline(always)]
+    pub fn pick_for_anyone(&self) -> Option<Number> {
+        if self.schedule.sticky.life == 0 { self.choose() } else { None }
+    }
+
     /// Brings the counts of connections, and the client's stickiness, up to date.
     #[inline(always)]
     pub fn settle(&self, flow: &Flow, effect: Effect, tracker: &impl Tracker) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use aya::Ebpf;
 use aya_log::EbpfLogger;
-use lb_common::counters::DropReason;
+use lb_common::{counters::DropReason, features::Features};
 use tokio::time::sleep;
 
 use crate::runtime::task::Task;
@@ -15,13 +15,13 @@ pub struct Diagnostics {
 }
 
 impl Diagnostics {
-    /// The level to load the program with. At 0 the verifier removes its logging.
-    pub fn level() -> u8 {
-        if tracing::enabled!(tracing::Level::DEBUG) { aya_log::Level::Debug as u8 } else { 0 }
+    /// What the program must be loaded with.
+    pub fn needs() -> Option<Features> {
+        tracing::enabled!(tracing::Level::DEBUG).then_some(Features::LOGS)
     }
 
     pub fn follow(object: &mut Ebpf) -> Result<Option<Self>> {
-        if Self::level() == 0 {
+        if Self::needs().is_none() {
             return Ok(None);
         }
         let mut logger = EbpfLogger::init_with_logger(object, DropLog)?;

@@ -14,9 +14,9 @@ use aya::{
 };
 use aya_obj::programs::XdpAttachType;
 use lb_common::{
-    capture::ENTRY_STAGE,
     features::Features,
     image::{BLOCK_ALIGN, NEAR},
+    stage::Stage,
 };
 
 use super::{
@@ -50,7 +50,7 @@ impl Program {
         let (mask, is_paged) = (near - 1, u32::from(is_paged));
         let columns = maps.shared.counters.columns();
         let shared_row = maps.shared.counters.counts().len() as u32;
-        let log_level = Diagnostics::level();
+        let features = Features::from_iter([features].into_iter().chain(Diagnostics::needs()));
         let mut loader = EbpfLoader::new();
         loader
             // Only the reason for a refusal, and not each instruction before it.
@@ -59,28 +59,17 @@ impl Program {
             .override_global("FEATURES", &features.0, true)
             .override_global("IS_PAGED", &is_paged, true)
             .override_global("COUNTER_COLUMNS", &columns, true)
-            .override_global("SHARED_ROW", &shared_row, true)
-            .override_global(aya_log::LEVEL, &log_level, true);
+            .override_global("SHARED_ROW", &shared_row, true);
         for name in maps::NAMES.into_iter().chain([STAGES]) {
             loader.map_pin_path(name, maps.dir.pin(name));
         }
         let mut object = loader.load(OBJECT)?;
 
-        let entry = "turnout";
-        let fd = load(&mut object, entry)?;
-        let stages = object.map_mut(STAGES).context("no stages")?;
-        ProgramArray::try_from(stages)?.set(ENTRY_STAGE, &fd, 0)?;
-        let stages = if features.has(Features::NAT) {
-            &["rare", "steer", "steady", "nat", "open"][..]
-        } else {
-            &["rare", "steer"]
-        };
-        for (index, stage) in (0..).zip(stages) {
-            let program = load(&mut object, &format!("{entry}_{stage}"))?;
-            let stages = object.map_mut(STAGES).context("no stages")?;
-            ProgramArray::try_from(stages)?.set(index, &program, 0)?;
+        let fd = load(&mut object, Stage::Entry)?;
+        for stage in Stage::FURTHER.into_iter().filter(|stage| features.has(stage.needs())) {
+            load(&mut object, stage)?;
         }
-        let entry = object.program_mut(entry).context("no entry point")?;
+        let entry = object.program_mut(Stage::Entry.program()).context("no entry point")?;
         let pin = maps.dir.program(entry.info()?.id());
         entry.pin(&pin)?;
         let entry = Arc::new(open(&pin)?);
@@ -92,10 +81,14 @@ pub fn open(pin: &Path) -> Result<Xdp> {
     Ok(Xdp::from_pin(pin, XdpAttachType::Interface)?)
 }
 
-fn load(object: &mut Ebpf, name: &str) -> Result<ProgramFd> {
-    let program: &mut Xdp = object.program_mut(name).context("no entry point")?.try_into()?;
+fn load(object: &mut Ebpf, stage: Stage) -> Result<ProgramFd> {
+    let program: &mut Xdp =
+        object.program_mut(stage.program()).context("no such program")?.try_into()?;
     program.load()?;
-    Ok(program.fd()?.try_clone()?)
+    let fd = program.fd()?.try_clone()?;
+    let stages = object.map_mut(STAGES).context("no stages")?;
+    ProgramArray::try_from(stages)?.set(stage as u32, &fd, 0)?;
+    Ok(fd)
 }
 
 impl AsFd for Program {

@@ -40,6 +40,7 @@ fn the_controllers_programs_need_under_half_the_limit() -> Result<()> {
         names,
         [
             "turnout",
+            "turnout_log",
             "turnout_nat",
             "turnout_open",
             "turnout_rare",

@@ -11,15 +11,17 @@ use core::hint::cold_path;
 use aya_ebpf::{macros::xdp, programs::XdpContext};
 use lb_common::{
     choose::{flow_hash, follow},
+    features::Features,
     hash::scale,
     hints::usually,
-    image::{Directory, Image, Lane},
+    image::{Directory, Image, Lane, Number},
 };
 
 use crate::{
     forward::forward,
     frame::Frame,
-    maps::{FlowTable, Mapped, is_fenced},
+    maps::{FlowTable, Mapped, is_fenced, is_loaded},
+    payload::plainly_named,
     plain::{Plain, with_plain},
     stages,
     verdict::{Action, pass},
@@ -27,6 +29,7 @@ use crate::{
 };
 
 #[xdp(frags)]
+#[inline(always)]
 fn turnout(context: XdpContext) -> u32 {
     let frame = Frame::new(&context);
     receive(frame).unwrap_or_else(|| stages::leave_common_path(frame))
@@ -73,10 +76,32 @@ fn balance_intricate<P: Plain>(frame: Frame, lane: Option<&Lane>) -> Option<Acti
             directory.range_lane(image, &packet.destination(), P::FAMILY, packet.listen_key())?
         }
     };
-    usually(!lane.translates() && !lane.reads_payload() && !is_fenced(lane))?;
+    usually(!lane.translates() && !is_fenced(lane))?;
+    if lane.reads_payload() {
+        cold_path();
+        return balance_by_payload::<P>(frame, lane);
+    }
     let length = packet.whole_length(lane.header_length)?;
     let hash = flow_hash(directory, &packet);
     let by_client = lane.has(Lane::BY_CLIENT).then(|| lane.hash(directory, packet.client()));
     let number = follow(image, lane, by_client.unwrap_or(hash), &packet, &FlowTable)?;
     forward::<P, false>(frame, image, lane, number, length, hash)
+}
+
+/// The same where a key or a QUIC connection ID may name the backend.
+#[inline(always)]
+fn balance_by_payload<P: Plain>(frame: Frame, lane: &Lane) -> Option<Action> {
+    is_loaded(Features::PAYLOADS).then_some(())?;
+    let (image, packet) = (&Mapped::open()?, P::of(frame)?);
+    packet.whole_length(lane.header_length)?;
+    let named = plainly_named(frame, packet, image, image.directory()?, lane)?;
+
+    let (directory, packet) = (image.directory()?, P::of(frame)?);
+    let number = match named {
+        Number::NONE => {
+            follow(image, lane, lane.hash(directory, packet.client()), &packet, &FlowTable)?
+        }
+        named => named,
+    };
+    forward::<P, false>(frame, image, lane, number, packet.length(), flow_hash(directory, &packet))
 }

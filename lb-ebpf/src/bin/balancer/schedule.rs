@@ -38,6 +38,13 @@ pub fn pick(frame: Frame, lane: &Lane, flow: &Flow, current: Number) -> Number {
     Number::from_low_bits(pick_for_subject(frame, current.0.into()))
 }
 
+/// The backend for a datagram that is a flow of its own. `None` if that takes [`pick`].
+#[inline(always)]
+pub fn pick_alone(image: &Mapped, lane: &Lane) -> Option<Number> {
+    maps::is_loaded(Features::SCHEDULES).then_some(())?;
+    Scheduler::of(image, lane, image)?.pick_for_anyone()
+}
+
 /// Does nothing unless the lane schedules.
 #[inline(always)]
 pub fn settle(frame: Frame, lane: &Lane, flow: &Flow, effect: Effect) {

@@ -5,7 +5,7 @@ use lb_common::{
     counters::DropReason, fragments::Datagram, headers::Headers, image::Number, nat::Translation,
 };
 
-use crate::{icmp::Problem, nat, schedule};
+use crate::{icmp::Problem, log, nat, schedule};
 
 pub struct Scratch {
     pub reading: Reading,
@@ -24,6 +24,7 @@ pub struct Scratch {
     pub out: Translation,
     pub nat: nat::Work,
     pub subject: schedule::Subject,
+    pub line: log::Line,
 }
 
 /// How far a frame could be read.

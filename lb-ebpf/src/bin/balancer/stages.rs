@@ -7,19 +7,17 @@
 //!                    +-> nat <-> open --+
 //! ```
 //!
-//! Without a service that translates, only `steer` and `rare` are loaded.
+//! Without a service that translates, only `steer` and `rare` are loaded. With `--log debug`, a
+//! packet that is dropped ends in `log`.
 
 use core::hint::cold_path;
 
-use aya_ebpf::{
-    macros::{socket_filter, xdp},
-    programs::{SkBuffContext, XdpContext},
-};
+use aya_ebpf::{macros::xdp, programs::XdpContext};
+use lb_common::stage::Stage;
 
 use crate::{
     frame::Frame,
-    maps::{self, Stage},
-    nat, rare, read, steer,
+    log, maps, nat, rare, read, steer,
     verdict::{Action, pass},
 };
 
@@ -32,6 +30,7 @@ pub fn leave_common_path(frame: Frame) -> Action {
 }
 
 #[xdp(frags)]
+#[inline(always)]
 fn turnout_steer(context: XdpContext) -> u32 {
     let frame = Frame::new(&context);
     steer::plain(frame).unwrap_or_else(|| {
@@ -41,6 +40,7 @@ fn turnout_steer(context: XdpContext) -> u32 {
 }
 
 #[xdp(frags)]
+#[inline(always)]
 fn turnout_steady(context: XdpContext) -> u32 {
     let frame = Frame::new(&context);
     nat::steady(frame).unwrap_or_else(|| {
@@ -52,31 +52,34 @@ fn turnout_steady(context: XdpContext) -> u32 {
 }
 
 #[xdp(frags)]
+#[inline(always)]
 fn turnout_nat(context: XdpContext) -> u32 {
     let frame = Frame::new(&context);
-    nat::translate(frame).unwrap_or_else(|| go_to_rare(frame))
+    nat::translate(frame).map_or_else(|| go_to_rare(frame), |action| log::on_leaving(frame, action))
 }
 
 #[xdp(frags)]
+#[inline(always)]
 fn turnout_open(context: XdpContext) -> u32 {
     let frame = Frame::new(&context);
-    nat::open(frame).unwrap_or_else(|| go_to_rare(frame))
+    nat::open(frame).map_or_else(|| go_to_rare(frame), |action| log::on_leaving(frame, action))
 }
 
 #[xdp(frags)]
+#[inline(always)]
 fn turnout_rare(context: XdpContext) -> u32 {
-    rare::handle(Frame::new(&context))
+    let frame = Frame::new(&context);
+    log::on_leaving(frame, rare::handle(frame))
+}
+
+#[xdp(frags)]
+#[inline(always)]
+fn turnout_log(context: XdpContext) -> u32 {
+    log::write(Frame::new(&context))
 }
 
 #[inline(always)]
-fn go_to_rare(frame: Frame) -> Action {
+pub fn go_to_rare(frame: Frame) -> Action {
     maps::jump(frame, Stage::Rare);
     pass(frame)
-}
-
-/// Run by the controller, which has no other way to read the tick count.
-#[socket_filter]
-fn read_clock(_: SkBuffContext) -> i64 {
-    maps::publish_clock();
-    0
 }

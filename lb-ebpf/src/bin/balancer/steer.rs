@@ -1,25 +1,24 @@
-//! A packet that has to write to the flow table, or that its slot does not place: it goes by its
-//! payload, by a scheduler, or by `sticky`.
+//! A packet that has to write to the flow table, or that its slot does not place: it goes by a
+//! scheduler, or by `sticky`.
 
 use lb_common::{
     choose::{self, flow_hash},
     flow::{Flow, Segment},
-    hash::scale,
     hints::usually,
     image::{Directory, Image, Lane, Number},
-    key::Key,
 };
 
 use crate::{
     forward::forward,
     frame::Frame,
-    maps::{self, FlowTable, Mapped, count},
+    maps::{self, FlowTable, Mapped},
     payload,
     plain::{Plain, with_plain},
     rare::pass_if_foreign,
-    read::leave_for_later_fragments,
-    schedule::{pick, settle},
+    read::{self, leave_for_later_fragments},
+    schedule::{pick, pick_alone, settle},
     scratch::Scratch,
+    stages,
     verdict::Action,
 };
 
@@ -36,32 +35,23 @@ fn balance<P: Plain>(packet: P, frame: Frame) -> Option<Action> {
     let Some(lane) = packet.lane(image, directory) else {
         return pass_if_foreign(packet, frame, image, directory);
     };
-    usually(!lane.translates() && !maps::is_fenced(lane))?;
+    usually(!lane.has(Lane::TRANSLATES | Lane::READS_IDS | Lane::READS_KEY))?;
+    usually(!maps::is_fenced(lane))?;
     let length = packet.whole_length(lane.header_length)?;
-    let mut number = Number::NONE;
-    if lane.reads_payload() {
-        let named = payload::named(frame, packet.udp_payload()?, image, lane);
-        if named.is_odd() || (named.backend == Number::NONE && lane.has(Lane::SPLITS)) {
-            return None;
+    let number = match lane.has(Lane::SPLITS) {
+        true => pick_alone(image, lane)?,
+        false => {
+            by_flow(frame, image, directory, lane, (&packet.flow(), packet.segment(lane.protocol)))
         }
-        number = named.backend;
-    }
-    if number == Number::NONE {
-        let packet = P::of(frame)?;
-        let slot = lane.slot(image, scale(lane.hash(directory, packet.client()), lane.size))?;
-        number = match slot.is_settled() {
-            true => slot.current(),
-            false => by_flow(
-                frame,
-                image,
-                directory,
-                lane,
-                (&packet.flow(), packet.segment(lane.protocol)),
-            ),
-        };
-    }
+    };
     let hash = flow_hash(directory, &P::of(frame)?);
-    forward::<P, false>(frame, image, lane, number, length, hash)
+    forward::<P, false>(frame, image, lane, number, length, hash).or_else(|| {
+        lane.has(Lane::SPLITS).then_some(())?;
+        read::arrival(frame);
+        // It must not take a second turn.
+        maps::scratch()?.wish = number;
+        Some(stages::go_to_rare(frame))
+    })
 }
 
 #[inline(always)]
@@ -110,13 +100,9 @@ fn choose_alone(
 ) -> Number {
     let packet = &scratch.packet;
     let place = (packet.transport().wrapping_add(8), packet.payload_length().wrapping_sub(8));
-    let named = payload::named(frame, place, image, lane);
-    if named.is_odd() {
-        let (missing, long) = (lane.counters.missing_keys(), lane.counters.long_keys());
-        count(if named.key == Key::MISSING { missing } else { long }, 0, frame.packets());
-    }
-    if named.backend != Number::NONE || !lane.has(Lane::SPLITS) {
-        return named.backend;
+    let named = payload::named(frame, place, image, directory, lane);
+    if named != Number::NONE || !lane.has(Lane::SPLITS) {
+        return named;
     }
     pick_for_packet(frame, image, directory, lane, scratch)
 }

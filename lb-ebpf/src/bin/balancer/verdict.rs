@@ -3,15 +3,12 @@
 use core::hint::cold_path;
 
 use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS, XDP_TX};
-use aya_log_ebpf::debug;
-use lb_common::{
-    counters::{CounterId, DropReason},
-    flow::Family,
-};
+use lb_common::counters::{CounterId, DropReason};
 
 use crate::{
     frame::{Frame, checked_once},
-    maps::{self, count},
+    log,
+    maps::count,
     vlan,
 };
 
@@ -79,22 +76,7 @@ checked_once! {
         tally(frame, CounterId(counter));
         tally(frame, CounterId::DROPPED);
         count(CounterId::TRAIL, 0, reason.wrapping_add(1));
-        log(frame, reason as u8);
+        log::note(reason as u8);
         0
     }
-}
-
-/// Costs nothing unless the controller loads the program with this level on. It puts the
-/// reason's name in place of its number.
-#[inline(always)]
-fn log(frame: Frame, reason: u8) {
-    const IPV4_MAPPED: u32 = 0xffff_u32.to_be();
-    let Some(flow) = maps::scratch().map(|scratch| &scratch.packet.flow) else { return };
-    let addresses = [flow.client, flow.service].map(|address| match flow.family {
-        Family::V4 => [0, 0, IPV4_MAPPED, address.0[0]],
-        Family::V6 => address.0,
-    });
-    // One line for both families, as each costs the verifier dearly.
-    let [from, to]: [[u8; 16]; 2] = bytemuck::must_cast(addresses);
-    debug!(&frame.context(), "{} {:i} > {:i}", reason, from, to);
 }

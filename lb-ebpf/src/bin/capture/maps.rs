@@ -12,14 +12,15 @@ use aya_ebpf::{
     programs::XdpContext,
 };
 use lb_common::{
-    capture::{ENTRY_STAGE, Filter, RING_BYTES, SNAP_LENGTH, Sighting},
+    capture::{Filter, RING_BYTES, SNAP_LENGTH, Sighting},
     counters::CounterId,
+    stage::Stage,
 };
 
 #[btf_map(name = "counters")]
 static COUNTERS: Array<[u64; 2], 1> = Array::new();
 #[btf_map(name = "stages")]
-static STAGES: ProgramArray<{ ENTRY_STAGE as usize + 1 }> = ProgramArray::new();
+static STAGES: ProgramArray<{ Stage::COUNT }> = ProgramArray::new();
 #[unsafe(no_mangle)]
 static COUNTER_COLUMNS: Global<u32> = Global::new(0x7475_0002);
 
@@ -96,5 +97,5 @@ pub fn events(id: CounterId) -> u64 {
 #[inline(always)]
 pub fn jump_to_balancer(context: &XdpContext) {
     // SAFETY: nothing on the stack needs dropping.
-    unsafe { STAGES.tail_call(context, ENTRY_STAGE) }
+    unsafe { STAGES.tail_call(context, Stage::Entry as u32) }
 }

@@ -1,6 +1,7 @@
 //! Schedulers with more backends than a lab has room for.
 
 use std::{
+    collections::BTreeSet,
     io::{BufRead, BufReader, Write},
     net::{Ipv4Addr, TcpStream},
 };
@@ -8,6 +9,7 @@ use std::{
 use xtask::lab::{Kind, SERVICE, frame};
 
 use super::*;
+use crate::support::shapes::with_options;
 
 fn address(nth: u32) -> Ipv4Addr {
     Ipv4Addr::from_bits(0x0a08_0000 + nth)
@@ -52,6 +54,51 @@ fn least_conn_finds_the_least_of_a_thousand() -> Result<()> {
             loads[send(Kind::Fin, open.swap_remove(random.usize(..open.len())))? as usize] -= 1;
         }
     }
+    Ok(())
+}
+
+/// A plain datagram's key is read where it lies, and any other's from a copy.
+#[test]
+fn a_key_finds_its_backend_whatever_the_headers_before_it() -> Result<()> {
+    let backends = String::from_iter((0..100).map(|nth| format!("'{}',", address(nth))));
+    let rules = [
+        "hash = { until = ':' }",
+        "hash = { offset = 3, until = ':' }",
+        "hash = { offset = 5, length = 11 }",
+    ];
+    let services = (1..).zip(rules).map(|(port, rule)| {
+        let listen = Family::BOTH.map(|family| format!("'{}/udp'", SERVICE.port(family, port)));
+        service(&format!("s{port}"), &listen.join(","), "ipip", &backends) + rule + "\n"
+    });
+    let bench = Bench::new(&String::from_iter(services))?;
+    let (mut random, mut reached) = (fastrand::Rng::with_seed(5), BTreeSet::new());
+    for (length, port) in (16..300).flat_map(|length| [1, 2, 3].map(|port| (length, port))) {
+        let key = Vec::from_iter((0..length).map(|_| random.u8(b'a'..)));
+        let mut numbers = BTreeSet::new();
+        for (family, end) in Family::BOTH.into_iter().zip([&b":"[..], b":1|c and more"]) {
+            let (from, to) = (client(family, random.u16(1..)), SERVICE.port(family, port));
+            let plain = frame(Kind::Udp, from, to, &[&key, end].concat());
+            numbers.insert(bench.backend_number(&plain)?);
+            numbers.insert(bench.backend_number(&with_options(&plain, 8)?)?);
+        }
+        assert_eq!(numbers.len(), 1, "{length} bytes to port {port}");
+        reached.extend(numbers);
+    }
+    assert!(reached.len() > 95, "{} backends", reached.len());
+    Ok(())
+}
+
+#[test]
+fn a_datagram_takes_one_turn_even_if_it_is_too_big() -> Result<()> {
+    let backends = String::from_iter((0..3).map(|nth| format!("'{}',", address(nth))));
+    let dns = service("dns", "'192.0.2.10:53/udp'", "ipip", &backends);
+    let bench = Bench::new(&(dns + "scheduler = 'round-robin'\nidle_timeout = { udp = '0s' }"))?;
+    let (from, to) = (client(Family::V4, 9), SERVICE.port(Family::V4, 53));
+    let [small, big] = [1, 1472].map(|length| frame(Kind::Udp, from, to, &vec![0; length]));
+    let round: Vec<_> = (0..3).map(|_| bench.backend_number(&small)).collect::<Result<_>>()?;
+    assert_eq!(BTreeSet::from_iter(&round).len(), 3);
+    bench.assert_refused(&big);
+    assert_eq!(bench.backend_number(&small)?, round[1]);
     Ok(())
 }
 

@@ -6,15 +6,15 @@ use aya_ebpf::{
     macros::btf_map,
 };
 use lb_common::{
-    capture::ENTRY_STAGE,
     slow::{Deferral, LONGEST_FRAME, RING_BYTES},
+    stage::Stage,
 };
 
-use super::own;
+use super::{is_loaded, own};
 use crate::frame::Frame;
 
 #[btf_map(name = "stages")]
-static STAGES: ProgramArray<{ ENTRY_STAGE as usize + 1 }> = ProgramArray::new();
+static STAGES: ProgramArray<{ Stage::COUNT }> = ProgramArray::new();
 
 #[btf_map(name = "deferred")]
 static DEFERRED: RingBuf<u8, { RING_BYTES as usize }> = RingBuf::new();
@@ -27,21 +27,13 @@ struct Entry {
     frame: [u32; LONGEST_FRAME / 4],
 }
 
-/// The further programs, in the order in which the controller loads them.
-#[derive(Clone, Copy)]
-pub enum Stage {
-    Rare,
-    Steer,
-    Steady,
-    Translate,
-    Open,
-}
-
 /// Returns only if that program is not loaded, or the packet has jumped too often.
 #[inline(always)]
 pub fn jump(frame: Frame, to: Stage) {
-    // SAFETY: nothing on the stack needs dropping.
-    unsafe { STAGES.tail_call(&frame.context(), to as u32) }
+    if is_loaded(to.needs()) {
+        // SAFETY: nothing on the stack needs dropping.
+        unsafe { STAGES.tail_call(&frame.context(), to as u32) }
+    }
 }
 
 /// Sends the frame's first `length` bytes. `None` if the ring is full.

@@ -19,12 +19,12 @@ use aya_ebpf::{
     macros::btf_map,
 };
 pub use counters::count;
-pub use hand_over::{Stage, jump, send_to_controller};
+pub use hand_over::{jump, send_to_controller};
 pub use image::Mapped;
 use lb_common::{features::Features, hints::usually, key::Window};
 pub use tables::{FlowTable, Translations, fragment_cell};
 pub use tenure::{is_fenced, tenure};
-pub use time::{Rationed, may_send, now, publish_clock};
+pub use time::{Rationed, may_send, now};
 
 use crate::{
     compose::{BODY_WORDS, Body},

@@ -3,7 +3,8 @@
 use aya_ebpf::{
     btf_maps::{Array, ArrayOfMaps, PerCpuArray},
     helpers::generated::bpf_jiffies64,
-    macros::btf_map,
+    macros::{btf_map, socket_filter},
+    programs::SkBuffContext,
 };
 use lb_common::{shared::Shared, slow::Errand, tracking::Tick};
 
@@ -33,11 +34,13 @@ pub fn now() -> Tick {
     ticks() as Tick
 }
 
-#[inline(always)]
-pub fn publish_clock() {
+/// Run by the controller, which has no other way to read the tick count.
+#[socket_filter]
+fn read_clock(_: SkBuffContext) -> i64 {
     if let Some(clock) = shared::<_, Shared, 1>(&CLOCK, 0) {
         clock.store(ticks());
     }
+    0
 }
 
 /// Packets that a sender can provoke, and so are limited.

@@ -22,6 +22,7 @@ use lb_common::{
     image::{Backend, Directory, Exit, Image, Lane, Number, ReturnRoute, Tag},
     nat::{Record, Reply, Request, Stale},
     slow::Errand,
+    stage::Stage,
 };
 pub use open::open;
 use rewrite::{Direction, can_become, rewrite};
@@ -32,7 +33,7 @@ use crate::{
     forward::{send, set_macs},
     frame::Frame,
     icmp::Problem,
-    maps::{self, Mapped, Stage, Translations, count},
+    maps::{self, Mapped, Translations, count},
     rare::lane_of,
     schedule,
     scratch::{Reading, Scratch},

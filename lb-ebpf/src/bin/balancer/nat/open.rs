@@ -6,13 +6,14 @@ use lb_common::{
     counters::DropReason,
     image::{Directory, Image, Lane, Number, Route},
     nat::{Offer, Search},
+    stage::Stage,
 };
 
 use super::{options, request};
 use crate::{
     answer,
     frame::{Frame, checked_once},
-    maps::{self, Mapped, Stage},
+    maps::{self, Mapped},
     rare::lane_of,
     scratch::Scratch,
     verdict::{Action, answered, drop},

@@ -8,6 +8,7 @@ use lb_common::{
     flow::flags,
     nat::Retry,
     slow::Errand,
+    stage::Stage,
 };
 
 use super::options;
@@ -15,7 +16,7 @@ use crate::{
     answer,
     compose::Tcp,
     frame::Frame,
-    maps::{self, Stage},
+    maps,
     read::read_headers,
     scratch::Scratch,
     slow,

@@ -8,12 +8,13 @@ use lb_common::{
     hints::usually,
     image::{Directory, Image, Lane, Number},
     nat::{Reply, Request, Signals},
+    stage::Stage,
 };
 
 use super::{leave, rewrite::readdress};
 use crate::{
     frame::Frame,
-    maps::{self, Mapped, Stage, Translations, count},
+    maps::{self, Mapped, Translations, count},
     plain::{Plain, with_plain},
     rare::pass_if_foreign,
     verdict::Action,
