@@ -14,10 +14,7 @@ use rustc_hash::FxHashMap;
 use super::{FlowTable, Tables, Translations, loads::Recount};
 use crate::{
     config::Protocol,
-    state::{
-        Balancer, Census, Member,
-        census::{LaneCensus, ServiceCensus},
-    },
+    state::{Balancer, Census, Member, Service, census::ServiceCensus},
     time::Now,
 };
 
@@ -25,6 +22,8 @@ use crate::{
 /// packet that saw an earlier state has finished, since those may still record on slots that
 /// are held now.
 pub struct Sweep {
+    /// As they were when it began, in the order of the census.
+    services: Vec<Arc<Service>>,
     census: Census,
     /// By service, and then by backend number if its scheduler counts connections.
     recounts: Vec<Vec<Recount>>,
@@ -40,15 +39,9 @@ pub struct Sweep {
 impl Sweep {
     pub fn new(balancer: &Balancer) -> Self {
         let (mut lanes, mut recounts) = (FxHashMap::default(), Vec::new());
-        let mut services = Vec::with_capacity(balancer.services.len());
         for (index, service) in balancer.services.iter().enumerate() {
             let states = &service.state.lanes;
             lanes.extend(states.iter().enumerate().map(|(nth, lane)| (lane.id, (index, nth))));
-            services.push(ServiceCensus {
-                service: service.clone(),
-                stale: false,
-                lanes: states.iter().map(|lane| LaneCensus::new(service, lane)).collect(),
-            });
             let counts = service.config.scheduler.counts_connections();
             recounts.push(vec![
                 Recount::default();
@@ -58,8 +51,18 @@ impl Sweep {
         let sticky = (balancer.services.iter().zip(0..))
             .filter_map(|(service, index)| Some((service.state.sticky_lane?, index)))
             .collect();
-        let census = Census { services, entries: 0 };
-        Self { census, recounts, lanes, sticky, has_begun: false, next_lane: balancer.next_lane }
+        let services = balancer.services.clone();
+        let census =
+            Census { services: services.iter().map(ServiceCensus::new).collect(), entries: 0 };
+        Self {
+            services,
+            census,
+            recounts,
+            lanes,
+            sticky,
+            has_begun: false,
+            next_lane: balancer.next_lane,
+        }
     }
 
     /// Sweeps some of [`Tables::lines`]. `in_force` must stay in force until this returns.
@@ -68,7 +71,7 @@ impl Sweep {
     pub fn run(&mut self, in_force: &Balancer, tables: Tables, lines: Range<usize>) -> Vec<Flow> {
         for (index, census) in self.census.services.iter_mut().enumerate() {
             let current = in_force.services.get(index);
-            census.stale |= current.is_none_or(|current| !Arc::ptr_eq(current, &census.service));
+            census.stale |= current.is_none_or(|current| !census.is_of(current));
         }
         if !std::mem::replace(&mut self.has_begun, true) {
             self.each_recount(tables.loads, |recount, [word, _]| {
@@ -113,9 +116,8 @@ impl Sweep {
 
     fn is_cut_connection(&self, lane: u32, backend: (Number, u8)) -> bool {
         self.lanes.get(&lane).is_some_and(|&(service, nth)| {
-            let census = &self.census.services[service];
-            census.service.state.lanes[nth].protocol == Protocol::Tcp
-                && census.lanes[nth].is_cut(backend)
+            self.services[service].state.lanes[nth].protocol == Protocol::Tcp
+                && self.census.services[service].lanes[nth].is_cut(backend)
         })
     }
 
@@ -143,11 +145,11 @@ impl Sweep {
     }
 
     fn is_needed(&self, lane: u32, (number, generation): (Number, u8), slot: Option<u32>) -> bool {
-        if let Some(census) = self.sticky.get(&lane).map(|service| &self.census.services[*service])
-        {
+        if let Some(&service) = self.sticky.get(&lane) {
             // A client may be away while its backend is down for a moment.
             let stays = |member: &Member| member.leaving.is_none();
-            return census.stale || census.service.state.member(number).is_some_and(stays);
+            return self.census.services[service].stale
+                || self.services[service].state.member(number).is_some_and(stays);
         }
         let Some(&(service, nth)) = self.lanes.get(&lane) else { return lane >= self.next_lane };
         let census = &self.census.services[service];
@@ -155,7 +157,7 @@ impl Sweep {
         let is_cut = lane.is_cut((number, generation));
         // Without its entry, a held slot's flow goes to `current`.
         let is_redundant = slot.is_some_and(|slot| {
-            lane.is_held(slot) && census.service.state.table[slot as usize] == number
+            lane.is_held(slot) && self.services[service].state.table[slot as usize] == number
         });
         census.stale || !(is_cut || is_redundant)
     }
@@ -195,9 +197,7 @@ impl Sweep {
     }
 
     fn each_recount(&mut self, loads: &[Counter], visit: impl Fn(&mut Recount, &Counter)) {
-        for (ServiceCensus { service, .. }, recounts) in
-            self.census.services.iter().zip(&mut self.recounts)
-        {
+        for (service, recounts) in self.services.iter().zip(&mut self.recounts) {
             for (member, recount) in service.state.members.iter().zip(recounts) {
                 if let Some(load) =
                     member.as_ref().and_then(|it| loads.get(it.counter().0 as usize))

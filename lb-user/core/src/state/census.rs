@@ -1,7 +1,11 @@
 //! What a sweep of the tables of flows has found, for the state to conclude from.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Weak},
+};
 
+use fixedbitset::FixedBitSet;
 use lb_common::image::Number;
 
 use super::{LaneState, Recording, Service};
@@ -13,8 +17,9 @@ pub struct Census {
 }
 
 pub(crate) struct ServiceCensus {
-    /// As it was when the sweep began.
-    pub service: Arc<Service>,
+    name: Arc<str>,
+    /// As it was when the sweep began. A census is kept until the next, and its tables need not be.
+    service: Weak<Service>,
     /// It has changed since, so the sweep only counts its entries.
     pub stale: bool,
     pub lanes: Vec<LaneCensus>,
@@ -26,32 +31,48 @@ pub(crate) struct LaneCensus {
     /// Backends that may have flows which it did not see.
     pub expected: BTreeSet<Number>,
     generations: Vec<Option<u8>>,
-    /// By slot, if any is unsettled.
-    slots: Vec<SlotCensus>,
+    /// Slots that may settle, and those of them that have entries. Both are empty if there are none.
+    held: FixedBitSet,
+    occupied: FixedBitSet,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum SlotCensus {
-    /// Moving, disputed or settled, or in a lane that always records.
-    Other,
-    Held,
-    HeldAndOccupied,
+impl ServiceCensus {
+    pub fn new(service: &Arc<Service>) -> Self {
+        let lanes = service.state.lanes.iter().map(|lane| LaneCensus::new(service, lane)).collect();
+        Self {
+            name: service.state.name.clone(),
+            service: Arc::downgrade(service),
+            stale: false,
+            lanes,
+        }
+    }
+
+    pub fn is_of(&self, service: &Arc<Service>) -> bool {
+        self.service.as_ptr() == Arc::as_ptr(service)
+    }
 }
 
 impl LaneCensus {
-    pub fn new(service: &Service, lane: &LaneState) -> Self {
+    fn new(service: &Service, lane: &LaneState) -> Self {
         let state = &service.state;
-        let mut slots = Vec::new();
+        let mut held = FixedBitSet::new();
         if lane.recording == Recording::OnChange {
-            for held in lane.unsettled.iter().filter(|slot| !slot.records(&state.table)) {
-                slots.resize(state.table.len(), SlotCensus::Other);
-                slots[held.slot as usize] = SlotCensus::Held;
+            for it in lane.unsettled.iter().filter(|slot| !slot.records(&state.table)) {
+                held.grow(state.table.len());
+                held.insert(it.slot as usize);
             }
         }
+        let occupied = FixedBitSet::with_capacity(held.len());
         let generations = (state.members.iter())
             .map(|member| member.as_ref().map(|member| member.generation(lane.protocol)))
             .collect();
-        Self { flows: vec![0; state.members.len()], expected: BTreeSet::new(), generations, slots }
+        Self {
+            flows: vec![0; state.members.len()],
+            expected: BTreeSet::new(),
+            generations,
+            held,
+            occupied,
+        }
     }
 
     pub fn is_cut(&self, (number, generation): (Number, u8)) -> bool {
@@ -59,17 +80,17 @@ impl LaneCensus {
     }
 
     pub fn is_held(&self, slot: u32) -> bool {
-        self.slots.get(slot as usize).is_some_and(|slot| *slot != SlotCensus::Other)
+        self.held.contains(slot as usize)
     }
 
     pub fn occupy(&mut self, slot: u32) {
-        if let Some(slot @ SlotCensus::Held) = self.slots.get_mut(slot as usize) {
-            *slot = SlotCensus::HeldAndOccupied;
+        if self.is_held(slot) {
+            self.occupied.insert(slot as usize);
         }
     }
 
     pub fn is_occupied(&self, slot: u32) -> bool {
-        self.slots.get(slot as usize) == Some(&SlotCensus::HeldAndOccupied)
+        self.occupied.contains(slot as usize)
     }
 }
 
@@ -77,12 +98,12 @@ impl Census {
     /// The counts for a service, if it is the very one that was swept.
     pub(crate) fn conclusive(&self, index: usize, service: &Arc<Service>) -> Option<&[LaneCensus]> {
         let census = self.services.get(index)?;
-        (!census.stale && Arc::ptr_eq(&census.service, service)).then_some(&census.lanes)
+        (!census.stale && census.is_of(service)).then_some(&census.lanes)
     }
 
     /// Flows by backend number, for the service with this name.
     pub(crate) fn flows(&self, name: &str) -> Vec<u32> {
-        let index = self.services.binary_search_by(|census| (*census.service.state.name).cmp(name));
+        let index = self.services.binary_search_by(|census| (*census.name).cmp(name));
         let lanes = index.map_or(&[][..], |index| &self.services[index].lanes);
         let sum = |number: usize| lanes.iter().map(|lane| lane.flows[number]).sum();
         (0..lanes.first().map_or(0, |lane| lane.flows.len())).map(sum).collect()
