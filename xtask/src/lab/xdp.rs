@@ -33,6 +33,12 @@ impl Node {
 }
 
 impl AttachedProgram {
+    pub fn image_pages(&self) -> Result<u32> {
+        let maps = self.0.info()?.map_ids()?.unwrap_or_default();
+        let mut maps = maps.into_iter().flat_map(aya::maps::MapInfo::from_id);
+        Ok(maps.find(|map| map.name() == b"image").context("it has no image")?.max_entries())
+    }
+
     /// What a NAT service makes of `packet`, which it must not drop.
     pub fn translate(&self, packet: &Packet) -> Result<Packet> {
         match self.run(&packet.frame())? {

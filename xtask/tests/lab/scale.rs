@@ -54,18 +54,20 @@ fn a_reload_waits_for_rcu_once_however_many_services_there_are() -> Result<()> {
     Ok(())
 }
 
-/// Its tables take the largest flat image, and four times as much once slots move.
+/// The clocks of ten million moving slots take more than that.
 #[test]
 fn a_drain_may_outgrow_the_largest_flat_image() -> Result<()> {
     let lab = MinimalLab::new()?;
-    let file = file(70, "tcp", "scheduler = 'modulo'\ntable_size = 1048573", 1);
+    let file = file(10, "tcp", "scheduler = 'modulo'\ntable_size = 1048573", 1);
     let turnout = Turnout::started(&lab.balancer, &file)?;
-    turnout.run("drain 10.8.0.1")?;
+    assert_eq!(lab.balancer.attached_program(INTERFACE)?.image_pages()?, 1);
+    turnout.run("drain 10.8.0.2")?;
     let program = lab.balancer.attached_program(INTERFACE)?;
+    assert!(program.image_pages()? > 1);
     for port in 40_000..40_200 {
         let (client, service) = (([100, 64, 0, 1], port).into(), SERVICE.port(Family::V4, 1000));
         let sent = program.run(&frame(Kind::Syn, client, service, &[]))?;
-        assert!(matches!(&sent, Outcome::Sent(out) if out[30..34] == [10, 8, 0, 2]), "{sent:?}");
+        assert!(matches!(&sent, Outcome::Sent(out) if out[30..34] == [10, 8, 0, 1]), "{sent:?}");
     }
     Ok(())
 }

@@ -137,9 +137,7 @@ fn the_most_slots_allowed_are_served() -> Result<()> {
         (1..SERVICES).map(|port| one(port, "'10.2.0.1'")).collect::<String>() + &one(SERVICES, last)
     };
     let mut bench = Bench::new(&all("'10.2.0.2'"))?;
-    let maps = bench.program.0.info()?.map_ids()?.unwrap_or_default();
-    let mut maps = maps.into_iter().flat_map(aya::maps::MapInfo::from_id);
-    assert!(maps.any(|map| map.name() == b"image" && map.max_entries() > 1));
+    assert!(bench.program.image_pages()? > 1);
     bench.reload(&all("'10.2.0.3'"))?;
 
     let in_range = frame(Kind::Syn, client(Family::V4, 1), "192.0.2.11:2875".parse()?, &[]);
