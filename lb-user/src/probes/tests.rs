@@ -230,7 +230,7 @@ async fn http_finds_the_end_of_an_answer_that_comes_in_pieces_and_is_not_closed(
     let check = HttpCheck { contains: Some("ready".into()), ..http_check(target.port()) };
     for (response, expected) in [
         ("200 OK\r\ncontent-length: 5\r\n\r\nready", Ok(())),
-        ("200 OK\r\nTransfer-Encoding: Chunked\r\n\r\n5;a=b\r\nready\r\n0\r\n", Ok(())),
+        ("200 OK\r\nTransfer-Encoding: Chunked\r\n\r\n5;a=b\r\nready\r\n0\r\n\r\n", Ok(())),
         ("204 Nothing\r\n\r\n", failed("the body lacks \"ready\"")),
     ] {
         let dribble = async {
