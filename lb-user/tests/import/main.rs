@@ -121,6 +121,13 @@ fn a_service_that_turned_clients_away_is_not_opened_to_them() {
         ("haproxy", haproxy("bind :2\n tcp-request connection reject if !{ src 10.0.0.0/8 }"), 7),
         ("haproxy", haproxy("bind :2\n.if 1\n tcp-request content reject\n.endif"), 8),
         ("haproxy", haproxy("bind :2 ssl crt a ca-file b verify required"), 6),
+        ("haproxy", haproxy("bind :2\n use_backend none unless { src ::1 }\nbackend none"), 7),
+        (
+            "haproxy",
+            haproxy("bind :2\n use_backend no if FALSE")
+                + &listen("no", "tcp-request content reject"),
+            7,
+        ),
     ] {
         let toml = import(dialect, text).unwrap();
         assert!(toml.contains(&format!("the clients that file:{rule} keeps out")), "{toml}");
@@ -128,6 +135,8 @@ fn a_service_that_turned_clients_away_is_not_opened_to_them() {
         let ports = Vec::from_iter(services.iter().map(|service| service.listens[0].first_port));
         assert_eq!(ports, [1], "{toml}");
     }
+    let toml = import("haproxy", haproxy("bind :2 ssl crt-list sites")).unwrap();
+    assert!(toml.contains("`crt-list` at file:6") && !toml.contains("[service.closed"), "{toml}");
     let toml = import("nginx", http("auth_basic off; allow all;")).unwrap();
     assert!(toml.contains("[service."), "{toml}");
 }
@@ -190,7 +199,7 @@ fn bad_files_are_refused_with_the_place() {
     let many = (0..4097).map(|n| format!("listen s{n}\n bind :{}\n server a 10.0.0.1\n", n + 1));
     for (dialect, text, expected) in [
         ("nginx", "", "holds nothing to import"),
-        ("nginx", "stream {\n server {\n", "is not nginx's syntax"),
+        ("nginx", "stream {\n server {\n", "is not nginx's syntax: expected '}'"),
         ("nginx", "include file;", "file:1: file includes itself"),
         ("nginx", "upstream a {\n server 10.0.0.1:1 weight=x; }", "file:2: `server` has \"x\""),
         (

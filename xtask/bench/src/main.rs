@@ -28,7 +28,7 @@ use xtask::root;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench", args_override_self = true)]
 struct Args {
-    /// Run only these: packet cases by name, `tables`, `controller`, `footprint`, `limits`,
+    /// Run only these: packet cases by name, `rare`, `tables`, `controller`, `footprint`, `limits`,
     /// `upheaval`, `many-flows`, `reports`, `checks`, `sync`, `cluster`, `nat`, `veth` or `cores`
     names: Vec<String>,
     /// A prebuilt object of Katran's XDP balancer, to time beside Turnout

@@ -32,6 +32,8 @@ pub enum AccessRule {
     Written(Location),
     /// An `include` that cannot be followed, and so may hide one.
     Unread(Location),
+    /// A list of certificates, each of which may demand one of the client.
+    Listed(Location),
 }
 
 impl Draft {

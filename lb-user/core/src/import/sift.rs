@@ -47,6 +47,11 @@ pub fn sift(
                 AccessRule::Unread(at) => {
                     format!("what {at} includes may keep clients out; make that readable, or")
                 }
+                AccessRule::Listed(at) => {
+                    format!(
+                        "the `crt-list` at {at} may demand client certificates; if it does not,"
+                    )
+                }
             };
             let message = format!("the service is left out: {why} give --ignore-access-rules");
             sieve.notes.add(&draft.at, message);

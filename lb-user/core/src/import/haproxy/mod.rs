@@ -38,16 +38,27 @@ impl Proxy<'_> {
         false
     }
 
-    /// The first line that turns clients away.
-    fn access_rule(&self) -> Option<AccessRule> {
-        let is_rule = |line: &&&Statement| match line.words()[..] {
-            ["tcp-request", _, "reject" | "silent-drop", ..] => true,
-            ["bind", ref options @ ..] => {
-                options.array_windows().any(|it| *it == ["verify", "required"])
-            }
-            _ => false,
-        };
-        self.lines.iter().find(is_rule).map(|line| AccessRule::Written(line.at.clone()))
+    /// The first line that turns clients away, or sends some to one of the `dead_ends`.
+    fn access_rule(&self, dead_ends: &FxHashSet<&str>) -> Option<AccessRule> {
+        self.lines.iter().find_map(|line| {
+            let rule = match line.words()[..] {
+                ["tcp-request", _, "reject" | "silent-drop", ..] => AccessRule::Written,
+                ["use_backend", name, _, ..] if dead_ends.contains(name) => AccessRule::Written,
+                ["bind", ref options @ ..]
+                    if options.array_windows().any(|it| *it == ["verify", "required"]) =>
+                {
+                    AccessRule::Written
+                }
+                ["bind", ref options @ ..] if options.contains(&"crt-list") => AccessRule::Listed,
+                _ => return None,
+            };
+            Some(rule(line.at.clone()))
+        })
+    }
+
+    fn is_dead_end(&self) -> bool {
+        self.last(&["server", "server-template"]).is_none()
+            || self.access_rule(&FxHashSet::default()).is_some()
     }
 
     /// The backend that takes what no condition does.
@@ -62,6 +73,8 @@ pub fn read(path: &Path, reader: &mut Reader, notes: &mut Notes) -> Result<Site>
     let proxies = proxies(&sections, notes);
     let pools = proxies.iter().filter(|proxy| proxy.head.name() != "frontend");
     let pools: FxHashMap<_, _> = pools.map(|proxy| (&proxy.head.words[1], proxy)).collect();
+    let dead_ends = pools.iter().filter(|(_, pool)| pool.is_dead_end());
+    let dead_ends = dead_ends.map(|(name, _)| name.as_str()).collect();
 
     let (mut site, mut used) = (Site::default(), FxHashSet::default());
     for front in proxies.iter().filter(|proxy| proxy.head.name() != "backend") {
@@ -97,7 +110,7 @@ pub fn read(path: &Path, reader: &mut Reader, notes: &mut Notes) -> Result<Site>
         lines.extend(back.lines.iter().filter(|line| is_apart && line.name() != "bind"));
         let mut draft = pool::read(&front.head.words[1], front.head, &lines, notes)?;
         draft.listens = listens;
-        draft.access_rule = front.access_rule().or(back.access_rule());
+        draft.access_rule = front.access_rule(&dead_ends).or(back.access_rule(&dead_ends));
         site.services.push(draft);
     }
     for unused in proxies.iter().filter(|it| it.head.name() == "backend") {

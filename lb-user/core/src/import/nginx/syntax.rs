@@ -3,7 +3,9 @@
 
 use std::{path::Path, time::Duration};
 
-use nginx_lint_parser::{ast::Directive, lexer_rowan::tokenize, syntax_kind::SyntaxKind};
+use nginx_lint_parser::{
+    ast::Directive, error::ParseError, lexer_rowan::tokenize, syntax_kind::SyntaxKind,
+};
 
 use crate::{
     config::ConfigError,
@@ -30,7 +32,12 @@ impl Parser<'_> {
         check_depth(&text)?;
         let parsed = nginx_lint_parser::parse_string(&text.text).map_err(|error| {
             let at = text.at(error.position().map_or(1, |position| position.line));
-            ConfigError::at(&at, format!("is not nginx's syntax: {error}; try `nginx -t`"))
+            let why = match error {
+                // The parser puts its whole message there.
+                ParseError::UnexpectedToken { found, .. } => found,
+                other => other.to_string(),
+            };
+            ConfigError::at(&at, format!("is not nginx's syntax: {why}; try `nginx -t`"))
         })?;
         self.block(reader, &text, &mut parsed.directives())
     }
