@@ -14,6 +14,8 @@ mod frame;
 #[cfg(target_arch = "bpf")]
 mod icmp;
 #[cfg(target_arch = "bpf")]
+mod intricate;
+#[cfg(target_arch = "bpf")]
 mod log;
 #[cfg(target_arch = "bpf")]
 mod maps;
@@ -43,6 +45,8 @@ mod steer;
 mod verdict;
 #[cfg(target_arch = "bpf")]
 mod vlan;
+#[cfg(target_arch = "bpf")]
+mod wish;
 
 #[cfg(not(target_arch = "bpf"))]
 fn main() {}

@@ -37,8 +37,9 @@ use crate::{
     rare::lane_of,
     schedule,
     scratch::{Reading, Scratch},
-    slow, steer,
+    slow,
     verdict::{Action, CONSUMED, answered, drop},
+    wish,
 };
 
 /// NAT's part of the [`Scratch`].
@@ -63,7 +64,7 @@ pub fn translate(frame: Frame) -> Option<Action> {
         if scratch.packet.hop_limit <= 1 {
             return Some(expire(frame, lane.counters, &scratch.packet));
         }
-        steer::wish(frame, image, directory, lane, scratch);
+        wish::make(frame, image, directory, lane, scratch);
         let Scratch { packet, wish, out, .. } = scratch;
         if let Some(backend) = request(image, directory, lane, packet, *wish).follow(out) {
             schedule::settle(frame, lane, &packet.flow, out.effect);
@@ -84,7 +85,7 @@ pub fn translate(frame: Frame) -> Option<Action> {
         return Some(answered(frame, answer::reset(frame, packet), dropped));
     }
     if lane.schedules() && scratch.wish == Number::NONE {
-        scratch.wish = steer::pick_for_packet(frame, image, directory, lane, scratch);
+        scratch.wish = wish::pick_for_packet(frame, image, directory, lane, scratch);
     }
     scratch.nat.tries_left = tries_left;
     maps::jump(frame, Stage::Open);

@@ -16,6 +16,7 @@ use crate::{
     scratch::Scratch,
     slow, steer,
     verdict::{Action, answered, drop, pass},
+    wish,
 };
 
 #[inline(always)]
@@ -26,7 +27,7 @@ pub fn choose<'a>(
     lane: &Lane,
     scratch: &mut Scratch,
 ) -> Option<&'a Backend> {
-    steer::wish(frame, image, directory, lane, scratch);
+    wish::make(frame, image, directory, lane, scratch);
     let Scratch { packet, wish, .. } = scratch;
     if *wish != Number::NONE || lane.has(Lane::SPLITS) {
         return lane.backend(image, *wish);
