@@ -31,5 +31,6 @@ pub fn repeat<F: FnMut(u32) -> ControlFlow<()>>(rounds: u32, mut round: F) {
 #[inline(always)]
 pub fn unknown(value: u32) -> u32 {
     static ZERO: crate::shared::Half = crate::shared::Half::new();
+    // Not a sum, whose terms the compiler would regroup, and so keep `value` alive.
     value ^ ZERO.load()
 }

@@ -15,7 +15,7 @@ pub struct Bytes<const N: usize> {
 
 impl Bytes<0> {
     /// As a mask, it gives the verifier a bound. Headers and those of a quote end before it.
-    const LONGEST_SKIP: usize = 0xfff;
+    pub const LONGEST_SKIP: usize = 0xfff;
 
     /// # Safety
     /// The addresses must be the bounds that the kernel gives for a packet.
@@ -29,13 +29,6 @@ impl Bytes<0> {
     #[must_use]
     pub fn skip(self, offset: usize) -> Self {
         Self { start: self.start.wrapping_add(offset & Self::LONGEST_SKIP), end: self.end }
-    }
-
-    /// The same for any offset.
-    #[inline(always)]
-    pub fn checked_skip(self, offset: u32) -> Option<Self> {
-        usually(offset as usize <= Self::LONGEST_SKIP)?;
-        Some(self.skip(core::hint::black_box(offset as usize)))
     }
 
     /// `N` words from here on, if the frame has them.

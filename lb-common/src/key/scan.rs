@@ -85,9 +85,11 @@ pub fn scan(
     step: impl Fn(u64, u64) -> u64,
 ) -> Option<Scanned> {
     let (mut at, mut state, mut word, mut hits) = (range.start, 0, 0, 0);
+    // What the verifier learns of this in each round then ends with the loop.
+    let limit = unknown(range.end);
     for _ in 0..black_box(u64::from(LONGEST) / 8) {
         let next = at.wrapping_add(8);
-        if next > range.end {
+        if next > limit {
             break;
         }
         word = text.word_before(next)?;

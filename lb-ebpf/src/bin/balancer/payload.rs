@@ -6,6 +6,7 @@ use lb_common::{
     image::{Directory, Image, Lane, Number},
     key::{Key, KeyRule, Text},
     quic,
+    verifier::unknown,
 };
 
 use crate::{
@@ -34,19 +35,25 @@ pub fn plainly_named(
     usually(lane.has(Lane::READS_KEY))?;
     let rule = lane.extras(image)?.key;
     let (offset, length) = rule.extent(length)?;
-    let text = InFrame(frame.first_buffer().checked_skip(at + offset - 8)?);
+    usually((at + offset + length) as usize <= Bytes::LONGEST_SKIP)?;
+    let text = InFrame { frame, before: unknown(at + offset - 8) };
     let key = rule.read(text, length).filter(|key| !key.is_cut())?;
     Some(by_key(image, directory, lane, key)).filter(|number| *number != Number::NONE)
 }
 
-/// From eight bytes before the text on.
+/// It keeps no pointer, for Linux 6.1 would note how far each path has read from that, and never
+/// merge them.
 #[derive(Clone, Copy)]
-struct InFrame(Bytes<0>);
+struct InFrame {
+    frame: Frame,
+    /// The offset of the eight bytes before the text.
+    before: u32,
+}
 
 impl Text for InFrame {
     #[inline(always)]
     fn word_before(self, end: u32) -> Option<u64> {
-        Some(self.0.skip(end as usize).at::<8>(0)?.get::<0, _>())
+        Some(self.frame.at::<8>(self.before.wrapping_add(end) as usize)?.get::<0, _>())
     }
 }
 
