@@ -83,6 +83,12 @@ impl<I: Image, T: NatTable> Request<'_, '_, I, T> {
     #[inline(always)]
     pub fn draw(&self, draw: u32, search: &mut Search, out: &mut Translation) -> bool {
         let Some(opening) = self.opening(search) else { return true };
+        // A table that is full enough for a second draw mostly takes a third.
+        if draw == 1
+            && let Some(set) = opening.inside(search.seed, 2, &mut out.flow)
+        {
+            set.fetch(self.table);
+        }
         opening.try_draw(draw, &mut out.flow, search);
         let good_enough = match draw + 1 {
             _ if opening.keeps_client() || search.weak_seen >= PLENTY_WEAK => fitness::WEAK,
@@ -93,13 +99,18 @@ impl<I: Image, T: NatTable> Request<'_, '_, I, T> {
         search.fitness >= good_enough
     }
 
+    /// If another CPU has just taken the same record or port, there is still no flow, and the caller
+    /// must start over.
     #[inline(always)]
     pub fn finish(&self, search: &Search, out: &mut Translation) -> Result<(), DropReason> {
         if search.fitness == fitness::NEVER && search.ports_taken > ALL_DRAWS / 2 {
             return Err(DropReason::NoPort);
         }
         let opening = self.opening(search).filter(|_| search.fitness != fitness::NEVER);
-        opening.and_then(|opening| opening.take(search, out)).ok_or(DropReason::TableFull)
+        // Moved into a `Result`, its pointers would be numbers to the verifier.
+        let Some(opening) = &opening else { return Err(DropReason::TableFull) };
+        opening.take(search, out);
+        Ok(())
     }
 
     #[inline(always)]
@@ -153,6 +164,7 @@ impl<I: Image, T: NatTable> Opening<'_, I, T> {
     fn try_draw(&self, draw: u32, inside: &mut Flow, search: &mut Search) -> Option<()> {
         let Request { directory, lane, table, .. } = *self.request;
         let set = self.inside(search.seed, draw, inside)?;
+        set.fetch(table);
         let barred = if directory.nat.is_shared == 0 { WAYS } else { set.step_barred_to(lane.id) };
         let (mut state, mut index, mut best, mut weak) = (State::EMPTY, 0, fitness::NEVER, 0);
         for step in 0..core::hint::black_box(WAYS) {

@@ -183,6 +183,14 @@ impl Set {
         self.home ^ step
     }
 
+    /// Reads each record's line, so that the processor waits for all at once.
+    #[inline(always)]
+    pub(super) fn fetch(&self, table: &impl NatTable) {
+        for step in 0..WAYS {
+            Found::at(table, self.way(step));
+        }
+    }
+
     /// The step at which lies the way that `lane` leaves to others. Each lane is kept from
     /// another quarter of the table.
     #[inline(always)]

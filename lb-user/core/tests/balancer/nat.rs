@@ -123,13 +123,19 @@ impl View<'_> {
         if let Some((inside, _)) = request.steady().filter(|_| is_quiet(&tcp)) {
             return Ok(Translation { flow: inside, ..out });
         }
-        if request.follow(&mut out).is_none() && tcp.is_syn() {
+        // About as often as the kernel lets a packet start over.
+        for _ in 0..16 {
+            if request.follow(&mut out).is_some() {
+                return Ok(out);
+            } else if !tcp.is_syn() {
+                break;
+            }
             let mut search = Search::default();
             request.begin(&mut search)?;
             (0..Search::DRAWS).find(|draw| request.draw(*draw, &mut search, &mut out));
             request.finish(&search, &mut out)?;
         }
-        request.follow(&mut out).map(|_| out).ok_or(DropReason::NoFlow)
+        Err(DropReason::NoFlow)
     }
 
     pub fn reply(&self, inside: &Flow, tcp: Signals) -> Option<Flow> {
@@ -201,6 +207,21 @@ fn cpus_that_race_for_the_last_ports_never_share_one() {
     assert!(sources.iter().all(|source| matches!(source.port(), 1024..32768 | 61000..)));
     opened.iter().for_each(|(outside, inside)| view.assert_connected(outside, inside));
     assert_eq!(view.connect(&client(1 << 20, 80)), Err(DropReason::NoPort));
+}
+
+#[test]
+fn a_cpu_that_loses_a_race_for_a_record_takes_another() {
+    let nat = Nat::new(256, 1, "full-nat");
+    let view = nat.view();
+    let flood = move |first: u32| {
+        let syn = |number| view.request(&client(number, 80), segment(SYN, 0, 0));
+        (first..first + 30_000).filter_map(|number| syn(number).err()).collect::<Vec<_>>()
+    };
+    let refusals = thread::scope(|scope| {
+        let racers = [0, 1 << 20].map(|first| scope.spawn(move || flood(first)));
+        racers.map(|racer| racer.join().unwrap()).concat()
+    });
+    assert_eq!(refusals, []);
 }
 
 #[test]

@@ -61,7 +61,7 @@ pub fn open(frame: Frame) -> Option<Action> {
         return Some(drop(frame, lane.counters, reason));
     }
     maps::jump(frame, Stage::Translate);
-    // The kernel ends a packet's jumps at 33, should its flow give way again and again.
+    // The kernel ends a packet's jumps at 33, should it lose its record again and again.
     Some(drop(frame, lane.counters, DropReason::TableFull))
 }
 
