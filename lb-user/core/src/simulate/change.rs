@@ -73,7 +73,8 @@ fn resolve(pool: &Pool, name: &mut String) -> Result<usize> {
 fn find(pool: &Pool, name: &str) -> Option<usize> {
     let backends = || pool.service.backends.iter();
     let number = name.parse::<u64>().ok();
+    let endpoint = Endpoint::parse(name);
     (backends().position(|it| it.name == name))
-        .or_else(|| backends().position(|it| Some(it.endpoint()) == Endpoint::parse(name)))
+        .or_else(|| backends().position(|it| Some(it.endpoint()) == endpoint))
         .or_else(|| backends().position(|it| number.is_some() && it.name.parse().ok() == number))
 }

@@ -10,7 +10,11 @@ use super::{
     columns::Columns,
     peer_news::{Guests, Past},
 };
-use crate::{checks::health::Health, config::BackendConfig, config::Endpoint, time::Now};
+use crate::{
+    checks::health::Health,
+    config::{BackendConfig, Endpoint},
+    time::Now,
+};
 
 impl Balancer {
     /// The result must take a [`Balancer::step`] before it is put in force. It may have more

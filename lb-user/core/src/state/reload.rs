@@ -253,8 +253,7 @@ impl<'a> Reload<'a> {
     ) -> Result<(Vec<Option<Member>>, Vec<Number>), ReloadError> {
         let mut members = old.map_or(vec![None], |old| old.members.clone());
         let old_members = || old.into_iter().flat_map(ServiceState::members);
-        let mut unlisted: FxHashMap<_, _> =
-            old_members().map(|(n, m)| ((m.address, m.port), n)).collect();
+        let mut unlisted: FxHashMap<_, _> = old_members().map(|(n, m)| (m.endpoint(), n)).collect();
         let drained: FxHashMap<_, _> = (old_members().filter(|(_, m)| !m.is_removed()))
             .filter_map(|(_, member)| Some((&*member.name, member.leaving?)))
             .collect();
@@ -264,9 +263,8 @@ impl<'a> Reload<'a> {
 
         let mut numbers = vec![Number::NONE];
         for backend in &config.backends {
-            let number =
-                (unlisted.remove(&(backend.address, backend.port)).or_else(|| free.next()))
-                    .ok_or_else(|| ReloadError::TooManyDraining { service: config.name.clone() })?;
+            let number = (unlisted.remove(&backend.endpoint()).or_else(|| free.next()))
+                .ok_or_else(|| ReloadError::TooManyDraining { service: config.name.clone() })?;
             if members.len() <= number.index() {
                 members.push(None);
             }
